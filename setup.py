@@ -1,0 +1,33 @@
+"""Read settings.ini, and put the pipeline notebooks and the shipped data into the wheel."""
+
+import shutil
+from configparser import ConfigParser
+from pathlib import Path
+
+from setuptools import find_packages, setup
+from setuptools.command.build_py import build_py
+
+ROOT = Path(__file__).parent
+parser = ConfigParser()
+parser.read(ROOT / "settings.ini")
+settings = parser["DEFAULT"]
+
+
+class BuildWithShippedFiles(build_py):
+    def run(self) -> None:
+        super().run()
+        if not self.editable_mode:
+            shipped = Path(self.build_lib) / "rulnb" / "_shipped"
+            shutil.rmtree(shipped, ignore_errors=True)
+            for folder in ("nbs/pipelines", "data"):
+                shutil.copytree(ROOT / folder, shipped / folder, ignore=shutil.ignore_patterns(".*"))
+
+
+setup(
+    version=settings["version"],
+    packages=find_packages(include=["rulnb*"]),
+    package_data={"rulnb": ["py.typed"]},
+    install_requires=settings["requirements"].split(),
+    extras_require={name: settings[f"{name}_requirements"].split() for name in ("lab", "cluster", "speed", "dev")},
+    cmdclass={"build_py": BuildWithShippedFiles},
+)
