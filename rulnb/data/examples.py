@@ -8,11 +8,11 @@ from __future__ import annotations
 from dataclasses import replace
 
 import pandas as pd
+
 from .public import FEMTO_CUTS, public_runs
 from .runs import Run
 from .simulate import simulate
 from .stored import stored_runs
-
 from ..tools.basics import data_folder, require_one_of, shipped
 
 # %% auto #0

@@ -12,11 +12,11 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+
 from .clock import parse_times
 from .options import Options
 from .runs import Geometry, Run
 from .sheets import numbers, plain_name, text_of
-
 from ..tools.basics import InputError, require, require_one_of
 
 # %% auto #0

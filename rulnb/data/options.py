@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from .clock import Duration, hours
-
 from ..tools.basics import require, require_one_of
 
 # %% auto #0

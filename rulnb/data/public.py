@@ -13,9 +13,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
+
 from .clock import operating_log, timed_log
 from .runs import Geometry, Rig, Run, Waveforms
-
 from ..tools.basics import Array, InputError
 
 # %% auto #0

@@ -15,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+
 from .clock import Duration
 from .facts import Facts, apply_facts, options_with, read_facts, with_conditions
 from .options import Options, listed
@@ -24,7 +25,6 @@ from .sheets import read_sheet
 from .snapshots import snapshot_run, snapshot_series
 from .stored import stored_runs
 from .trends import channels_of, meaning, read_trend, split_bearings
-
 from ..tools.basics import InputError, require
 
 # %% auto #0

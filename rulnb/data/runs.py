@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 import pandas as pd
+
 from .clock import Duration, hours, operating_log, parse_times, timed_log
 from .options import Options
 from .trends import read_trend, split_bearings
-
 from ..tools.basics import MAX_CHANNELS, MAX_SAMPLES, MAX_SNAPSHOTS, Array, InputError, require
 from ..tools.files import digest
 

@@ -8,9 +8,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+
 from .clock import operating_log
 from .runs import Geometry, Rig, Run, Waveforms
-
 from ..tools.basics import Array, require_one_of
 
 # %% auto #0

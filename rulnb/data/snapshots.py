@@ -12,11 +12,11 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+
 from .clock import operating_log, parse_times, timed_log
 from .options import Options, listed
 from .runs import MIN_SAMPLES, Rig, Run, Waveforms
 from .sheets import numbers, plain_name, read_sheet, unit_of
-
 from ..tools.basics import MAX_CHANNELS, MAX_FILE_BYTES, MAX_SAMPLES, MAX_SNAPSHOTS, Array, InputError, require
 
 # %% auto #0

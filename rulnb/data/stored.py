@@ -14,8 +14,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
-from .runs import Geometry, Rig, Run
 
+from .runs import Geometry, Rig, Run
 from ..tools.basics import InputError, require
 from ..tools.files import atomic
 

@@ -9,10 +9,10 @@ import re
 
 import numpy as np
 import pandas as pd
+
 from .clock import operating_log, parse_times, timed_log
 from .options import Options, listed
 from .sheets import numbers, plain_name, unit_of
-
 from ..tools.basics import MAX_SNAPSHOTS, Array, InputError, require
 
 # %% auto #0

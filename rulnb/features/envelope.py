@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import numpy as np
 import scipy.fft
-from .statistics import spectrum
 
+from .statistics import spectrum
 from ..tools.basics import Array
 
 # %% auto #0

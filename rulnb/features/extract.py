@@ -10,17 +10,17 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+
 from ..data.runs import Run, Waveforms
+from .emd import decompose
 from .envelope import envelope_features
 from .statistics import band_features, frequency_features, spectrum, time_features, wavelet_features
-
-from .emd import decompose
 from ..tools.basics import Array, InputError, cache_folder
 from ..tools.files import Shelf, digest
 from ..tools.parallel import in_threads, in_workers, on_cluster
 
 # %% auto #0
-__all__ = ['signal_features', 'with_features', 'extract_features', 'all_with_features']
+__all__ = ['signal_features', 'with_features', 'extract_features', 'runs_digest', 'all_with_features']
 
 # %% ../../nbs/features/06_extract.ipynb #6fa16c09
 def signal_features(x: Array, fs: float, defect_hz: dict[str, float] | None = None) -> dict[str, Array]:
@@ -33,7 +33,7 @@ def signal_features(x: Array, fs: float, defect_hz: dict[str, float] | None = No
     features |= {"std": np.sqrt(features["variance"])} | band_features(amplitude)
     return features | (envelope_features(lines, step_hz, defect_hz) if defect_hz else {})
 
-# %% ../../nbs/features/06_extract.ipynb #e4cb4c0f
+# %% ../../nbs/features/06_extract.ipynb #4e439459
 _RECIPE = 1  # raise this when a feature's definition changes, so that cached values are not reused
 _BATCH_SAMPLES = 2**17
 _PROBE = np.sin(np.arange(64.0))[None]
@@ -120,6 +120,12 @@ def extract_features(
 ) -> pd.DataFrame:
     "A row of features per snapshot. For a run that is a trend table, that table."
     return pd.DataFrame(with_features(run, jobs, cache).table, copy=True)
+
+
+def runs_digest(runs: Sequence[Run]) -> str:
+    "A fingerprint of runs that have their features."
+    tables = [pd.util.hash_pandas_object(part).to_numpy() for run in runs for part in (run.log, run.table)]
+    return digest(*tables, [(run.label, run.rig, run.failed) for run in runs])
 
 
 def all_with_features(runs: Sequence[Run], jobs: int | None = None) -> list[Run]:

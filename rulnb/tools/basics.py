@@ -14,11 +14,12 @@ import numpy.typing as npt
 import platformdirs
 
 # %% auto #0
-__all__ = ['Array', 'MAX_SAMPLES', 'MAX_CHANNELS', 'MAX_SNAPSHOTS', 'MAX_FILE_BYTES', 'InputError', 'require', 'require_one_of',
-           'cache_folder', 'data_folder', 'shipped']
+__all__ = ['Array', 'PRESETS', 'MAX_SAMPLES', 'MAX_CHANNELS', 'MAX_SNAPSHOTS', 'MAX_FILE_BYTES', 'InputError', 'require',
+           'require_one_of', 'cache_folder', 'data_folder', 'shipped']
 
-# %% ../../nbs/tools/basics.ipynb #32014662
+# %% ../../nbs/tools/basics.ipynb #912409e6
 Array: TypeAlias = npt.NDArray[Any]
+PRESETS = ("quick", "standard", "full")
 
 
 class InputError(ValueError):
