@@ -28,7 +28,7 @@ from .trends import channels_of, meaning, read_trend, split_bearings
 from ..tools.basics import InputError, require
 
 # %% auto #0
-__all__ = ['read_runs']
+__all__ = ['told_apart', 'marked_failed', 'read_runs']
 
 # %% ../../nbs/data/read.ipynb #4e216125
 _Found = Iterator[tuple[str, Callable[[Options], Run]]]
@@ -127,7 +127,7 @@ def _walk(root: Path, options: Options) -> Iterator[tuple[Path, _Found]]:
         files = [folder / name for name in sorted(names) if not name.startswith((".", "~$"))]
         yield folder, _in_folder(folder, folder.name, files, options)
 
-# %% ../../nbs/data/read.ipynb #3ea29ee3
+# %% ../../nbs/data/read.ipynb #f11520dd
 def _same(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
@@ -142,7 +142,7 @@ def _facts_near(folder: Path, root: Path) -> dict[str, Facts]:
     return {}
 
 
-def _told_apart(runs: list[Run], places: list[str]) -> list[Run]:
+def told_apart(runs: list[Run], places: list[str]) -> list[Run]:
     "Users' bearings of one name are different bearings; a public bearing in two forms is one, with two labels."
     names = Counter(run.name for run in runs)
     runs = [
@@ -158,7 +158,8 @@ def _told_apart(runs: list[Run], places: list[str]) -> list[Run]:
     return runs
 
 
-def _marked_failed(runs: list[Run], failed: str | Sequence[str], unread: Sequence[str]) -> list[Run]:
+def marked_failed(runs: list[Run], failed: str | Sequence[str] | None, unread: Sequence[str]) -> list[Run]:
+    "The runs, with those that `failed` names marked so."
     names = listed(failed)
     unknown = set(names) - {"all", *unread} - {run.name for run in runs} - {run.label for run in runs}
     require(
@@ -169,7 +170,7 @@ def _marked_failed(runs: list[Run], failed: str | Sequence[str], unread: Sequenc
         require(not run.known_rul_h, f"--failed: {run.label} was cut off before its failure")
     return [replace(run, failed=True) if run in chosen else run for run in runs]
 
-# %% ../../nbs/data/read.ipynb #4bd78ddf
+# %% ../../nbs/data/read.ipynb #9e3ee318
 def read_runs(
     path: str | Path | pd.DataFrame,  # a bearing's folder, any folder of them, a trend table, or features.parquet
     fs: float | None = None,  # sampling rate in Hz, where the files do not state it
@@ -212,4 +213,4 @@ def read_runs(
 
     if problems is not None:
         problems.update(errors)
-    return _marked_failed(_told_apart(runs, places), failed or [], list(errors))
+    return marked_failed(told_apart(runs, places), failed, list(errors))

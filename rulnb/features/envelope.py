@@ -14,9 +14,9 @@ from ..tools.basics import Array
 # %% auto #0
 __all__ = ['PARTS', 'envelope_spectrum', 'envelope_features']
 
-# %% ../../nbs/features/05_envelope.ipynb #d7502a28
-def _demodulate(lines: Array) -> Array:
-    band = lines[:, lines.shape[1] // 8 :]
+# %% ../../nbs/features/05_envelope.ipynb #63268658
+def _demodulate(lines: Array, lowest: float = 1 / 8) -> Array:
+    band = lines[:, int(lines.shape[1] * lowest) :]
     envelope = np.abs(scipy.fft.ifft(band, scipy.fft.next_fast_len(band.shape[1], real=True), norm="forward"))
     return np.asarray(np.abs(spectrum(envelope)))
 
@@ -26,13 +26,15 @@ def envelope_spectrum(signal: Array, fs: float) -> tuple[Array, Array]:
     amplitude = _demodulate(spectrum(np.asarray(signal, dtype=float)[None]))[0]
     return np.arange(1, len(amplitude) + 1) * fs / len(signal), amplitude
 
-# %% ../../nbs/features/05_envelope.ipynb #47f4bba3
+# %% ../../nbs/features/05_envelope.ipynb #bf304562
 PARTS = {"outer": "outer race", "inner": "inner race", "element": "rolling element", "cage": "cage"}
 
 
-def envelope_features(lines: Array, step_hz: float, defect_hz: dict[str, float]) -> dict[str, Array]:
+def envelope_features(
+    lines: Array, step_hz: float, defect_hz: dict[str, float], lowest: float = 1 / 8
+) -> dict[str, Array]:
     "The envelope's amplitude at each defect frequency, and its floor, from the complex `spectrum`."
-    amplitude = _demodulate(lines)
+    amplitude = _demodulate(lines, lowest)
 
     def between(low_hz: float, high_hz: float) -> Array:
         first, last = np.clip(np.rint(np.array([low_hz, high_hz]) / step_hz).astype(int), 1, amplitude.shape[1])

@@ -20,7 +20,7 @@ from ..tools.basics import Array
 # %% auto #0
 __all__ = ['NODE_VALUES', 'STEPS', 'LOCAL_STEPS', 'Batch', 'Nodes', 'GraphLayer', 'StageAttention', 'SequenceNet']
 
-# %% ../../nbs/graphs/sequence.ipynb #6929811e
+# %% ../../nbs/graphs/sequence.ipynb #acc3a5c7
 NODE_VALUES, STEPS, LOCAL_STEPS = 8, 8, 3
 
 
@@ -42,15 +42,12 @@ class Nodes:
     windows: Array  # for each node, the window that ends at it
 
     @staticmethod
-    def of(
-        index: Array, graph: tuple[Array, Array], stage: Array, stride: int = 1, extra: Array | None = None
-    ) -> Nodes:
+    def of(index: Array, graph: tuple[Array, Array], stage: Array, stride: int = 1) -> Nodes:
         "One life, from its health index and its `neighbours`. Windows step back `stride` snapshots at a time."
         past = [
             np.maximum(np.arange(len(index))[:, None] - stride * np.arange(n)[::-1], 0) for n in (NODE_VALUES, STEPS)
         ]
-        x = index[past[0]] if extra is None else np.column_stack([index[past[0]], extra])
-        return Nodes(x.astype(np.float32), *graph, stage, past[1])
+        return Nodes(index[past[0]].astype(np.float32), *graph, stage, past[1])
 
     @staticmethod
     def joined(lives: Sequence[Nodes]) -> Nodes:

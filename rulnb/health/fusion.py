@@ -18,7 +18,7 @@ from ..tools.basics import Array, require
 from ..tools.storage import Stored
 
 # %% auto #0
-__all__ = ['pearson_spearman', 'correlated_groups', 'smooth', 'rise_table', 'HealthFusion', 'index_quality']
+__all__ = ['pearson_spearman', 'correlated_groups', 'smooth', 'rise_table', 'HealthFusion', 'index_quality', 'compare_indices']
 
 # %% ../../nbs/health/09_fusion.ipynb #a2b93218
 def pearson_spearman(x: Array) -> Array:
@@ -145,12 +145,29 @@ class HealthFusion(Stored):
         x = (_table_of(life)[self.columns_].to_numpy(float) - self.low_) / self.span_
         return smooth((self._encode(x) - self.start_) / (self.end_ - self.start_ or 1.0), self.window, self.centred)
 
-# %% ../../nbs/health/09_fusion.ipynb #2b3f573a
+# %% ../../nbs/health/09_fusion.ipynb #37831d2c
 def index_quality(indices: Sequence[Array]) -> dict[str, float]:
     "The three measures for one index over several whole lives."
     first, last = np.array([index[[0, -1]] for index in indices]).T
     return {
         "monotonicity": float(np.mean([abs(np.sign(np.diff(index)).mean()) for index in indices])),
         "trendability": float(min(abs(np.corrcoef(index, np.arange(len(index)))[0, 1]) for index in indices)),
-        "prognosability": float(np.exp(-last.std() / np.abs(last - first).mean())),
+        "prognosability": float(np.exp(-last.std() / np.abs(last - first).mean())) if len(last) > 1 else np.nan,
     }
+
+
+def compare_indices(runs: Sequence[Run], epochs: int = 200, seed: int = 0, device: str = "auto") -> pd.DataFrame:
+    "The quality of RMS, PCA and fusion, all smoothed alike. Each life's index is fitted to the other lives, if there are any."
+    from sklearn.decomposition import PCA
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
+    tables, indices = [_table_of(run) for run in runs], dict[str, list[Array]](RMS=[], PCA=[], fusion=[])
+    tables = [table[[name for name in tables[0] if all(name in other for other in tables)]] for table in tables]
+    for own in tables:
+        others = [table for table in tables if table is not own] or tables
+        pca = make_pipeline(StandardScaler(), PCA(1, random_state=seed)).fit(pd.concat(others))
+        indices["RMS"].append(smooth(np.exp(own.filter(regex="_rms$").mean(axis=1).to_numpy())))
+        indices["PCA"].append(smooth(pca.transform(own)[:, 0]))
+        indices["fusion"].append(HealthFusion(epochs=epochs, seed=seed, device=device).fit(others).transform(own))
+    return pd.DataFrame([{"index": name} | index_quality(found) for name, found in indices.items()])

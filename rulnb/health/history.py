@@ -21,7 +21,7 @@ from ..tools.basics import Array
 from ..tools.kernels import kernel
 
 # %% auto #0
-__all__ = ['STAGES', 'SLIGHT_LIFT', 'SEVERE_LIFT', 'running_median', 'latched', 'History']
+__all__ = ['STAGES', 'SLIGHT_LIFT', 'SEVERE_LIFT', 'running_median', 'onsets', 'lifted', 'latched', 'History']
 
 # %% ../../nbs/health/08_history.ipynb #77620d8b
 @kernel
@@ -58,10 +58,20 @@ def running_median(x: Array, window: int) -> Array:
     "The median of the last `window` values, or of as many as there are."
     return np.asarray(pd.DataFrame(x).rolling(window, min_periods=1).median()).reshape(x.shape)
 
-# %% ../../nbs/health/08_history.ipynb #dd48441d
+# %% ../../nbs/health/08_history.ipynb #5ab5723d
 STAGES = ("healthy", "slight", "severe")
 SLIGHT_LIFT, SEVERE_LIFT = float(np.log(1.5)), float(np.log(3.0))
 _IMPULSIVE_KURTOSIS, _CLEAR_LINE = 4.0, 10.0
+
+
+def onsets(flags: Array) -> Array:
+    "For each snapshot, the last one at which `flags` was false: where the present spell began."
+    return np.maximum.accumulate(np.where(flags, 0, np.arange(len(flags))))
+
+
+def lifted(rise: Array) -> Array:
+    "A rise, measured from the lowest that it has been for 15 snapshots."
+    return np.asarray(rise - np.minimum.accumulate(running_median(rise, 15)))
 
 
 def latched(on: Array, off: Array) -> Array:
@@ -103,7 +113,7 @@ class History:
     @cached_property
     def lift(self) -> Array:
         "The level above the quietest that it has been for 15 snapshots."
-        return np.asarray(self.level - np.minimum.accumulate(running_median(self.level, 15)))
+        return lifted(self.level)
 
     @cached_property
     def step_h(self) -> Array:

@@ -15,7 +15,7 @@ import numpy as np
 
 from ..forecast.contract import Forecast, shared_columns, spread_rows
 from ..graphs.build import neighbours
-from ..graphs.sequence import NODE_VALUES, Nodes
+from ..graphs.sequence import Nodes
 from ..health.classifier import StageClassifier
 from ..health.fusion import HealthFusion, rise_table
 from ..health.history import History
@@ -30,7 +30,7 @@ from ..tools.training import Schedule, Weights, inference, repeatable, weights_o
 # %% auto #0
 __all__ = ['Aagl']
 
-# %% ../../nbs/models/15_aagl.ipynb #683c9fb8
+# %% ../../nbs/models/15_aagl.ipynb #7db7b73d
 @dataclass(kw_only=True, eq=False)
 class Aagl(PointForecaster):
     "The AAGL paper's chain, made causal."
@@ -40,7 +40,6 @@ class Aagl(PointForecaster):
     dropout: float = 0.1
     slight_nearest: int = 2
     severe_nearest: int = 4
-    with_age: bool = True  # give each node its age as a ninth input
 
     space: ClassVar[Space] = {
         "rate": Range(1e-4, 1e-2, log=True, digits=2),
@@ -49,10 +48,9 @@ class Aagl(PointForecaster):
         "severe_nearest": Range(2, 6),
     }
 
-    def _nodes(self, history: History, index: Array, stage: Array) -> Nodes:
+    def _nodes(self, index: Array, stage: Array) -> Nodes:
         graph = neighbours(index, stage, nearest=(self.slight_nearest, self.severe_nearest))
-        age = np.log1p(4 * history.age_h / self.typical_life_h_) if self.with_age else None
-        return Nodes.of(index, graph, stage, self.stride_, age)
+        return Nodes.of(index, graph, stage, self.stride_)
 
     def _prepare(self, histories: list[History]) -> Sequence[Labelled]:
         self.columns_ = shared_columns(histories)
@@ -62,13 +60,12 @@ class Aagl(PointForecaster):
         stager = GmmStager(seed=self.seed).fit([index[spread_rows(h, 200)] for h, index in zip(histories, indices)])
         labels = [stager.predict(index) for index in indices]
         self.classifier_ = StageClassifier(preset=self.preset, seed=self.seed, device=self.device).fit(indices, labels)
-        self.typical_life_h_ = float(np.median([history.age_h[-1] for history in histories]))
-        self.stride_ = 1 if self.preset == "full" else max(round(self.typical_life_h_ / self.step_h_ / 100), 1)
-        return [(self._nodes(*life), life[0].life_left) for life in zip(histories, indices, labels)]
+        self.stride_ = 1 if self.preset == "full" else max(round(np.median([len(h) for h in histories]) / 100), 1)
+        return [(self._nodes(index, stage), h.life_left) for h, index, stage in zip(histories, indices, labels)]
 
     def _net(self, seed: int = 0) -> AaglNet:
         with repeatable(seed):
-            return AaglNet(self.network, NODE_VALUES + self.with_age, self.dropout, small=self.preset == "quick")
+            return AaglNet(self.network, self.dropout, small=self.preset == "quick")
 
     def _train(self, training: list[Labelled], held_out: list[Labelled], seed: int, folder: Path) -> Weights:
         first, second, windows = {"quick": (1, 8, 128), "standard": (1, 20, 192), "full": (52, 400, None)}[self.preset]
@@ -92,7 +89,7 @@ class Aagl(PointForecaster):
         index = self.fusion_.transform(rise_table(history, self.fusion_.columns_))
         self.classifier_.device = self.device
         stage = self.classifier_.predict(index)
-        nodes, rows = self._nodes(history, index, stage), np.arange(first, len(history))
+        nodes, rows = self._nodes(index, stage), np.arange(first, len(history))
         with inference():
             life_left = np.mean([net.at(nodes, rows)[:, 0] for net in self._nets], axis=0)
         return self._calibrated(history, first, life_left, health=index[first:], stage=stage[first:])

@@ -20,7 +20,7 @@ from ..tools.training import Schedule, train
 # %% auto #0
 __all__ = ['ENCODERS', 'Labelled', 'AaglNet', 'held_out_rmse', 'train_in_phases']
 
-# %% ../../nbs/models/aagl_net.ipynb #c3c1d518
+# %% ../../nbs/models/aagl_net.ipynb #2a652e92
 ENCODERS = {"lstm": "none", "cnn-lstm": "cnn", "gcn-lstm": "gcn", "aagl": "sage"}
 Labelled = tuple[Nodes, Array]  # a life, and its share left at each node
 
@@ -28,20 +28,20 @@ Labelled = tuple[Nodes, Array]  # a life, and its share left at each node
 class AaglNet(SequenceNet):
     "GraphSAGE-LSTM with attention by stage (Huang et al., 2025), or one of its comparisons. Gives the life left."
 
-    def __init__(
-        self, network: str = "aagl", inputs: int = NODE_VALUES, dropout: float = 0.1, small: bool = False
-    ) -> None:
+    def __init__(self, network: str = "aagl", dropout: float = 0.1, small: bool = False) -> None:
         require_one_of("network", network, ENCODERS)
         widths, hidden = ([8, 8, 8, 8], [16]) if small else ([16, 32, 64, 128], [50, 100, 150, 200, 100])
-        super().__init__(ENCODERS[network], [inputs, *widths], hidden, 1, dropout)
+        super().__init__(ENCODERS[network], [NODE_VALUES, *widths], hidden, 1, dropout)
 
     def from_nodes(self, h: Tensor, stage: Tensor) -> Tensor:
         return super().from_nodes(h, stage).sigmoid()
 
 
 def held_out_rmse(net: AaglNet, lives: Sequence[Labelled], count: int = 24) -> float:
-    "The mean over lives of the RMSE at `count` evenly spread snapshots."
-    taken = [np.linspace(0, len(left) - 1, count).round().astype(int) for _, left in lives]
+    "The mean over lives of the RMSE at `count` snapshots, spread evenly over those whose label is not NaN."
+    taken = [
+        np.quantile(np.flatnonzero(np.isfinite(left)), np.linspace(0, 1, count), method="nearest") for _, left in lives
+    ]
     return float(
         np.mean([np.sqrt(np.mean((net.at(n, rows)[:, 0] - left[rows]) ** 2)) for (n, left), rows in zip(lives, taken)])
     )

@@ -20,7 +20,7 @@ from ..tools.storage import Stored
 # %% auto #0
 __all__ = ['Weibull', 'Age']
 
-# %% ../../nbs/models/12_age.ipynb #144a80af
+# %% ../../nbs/models/12_age.ipynb #e2b840a1
 @dataclass(eq=False)
 class Weibull(Stored):
     "A distribution of lives."
@@ -49,6 +49,7 @@ class Age(Forecaster):
     "Remaining life from the lives of other bearings."
 
     any_sensor: ClassVar[bool] = True
+    reads_vibration: ClassVar[bool] = False
 
     def _fit(self, histories: list[History]) -> None:
         self.lives_ = Weibull.of(histories)

@@ -18,7 +18,7 @@ from ..health.history import History
 # %% auto #0
 __all__ = ['Alarm']
 
-# %% ../../nbs/models/alarm.ipynb #db2089b2
+# %% ../../nbs/models/alarm.ipynb #00587aba
 @dataclass(kw_only=True, eq=False)
 class Alarm(Forecaster):
     "A threshold on the level."
@@ -36,4 +36,6 @@ class Alarm(Forecaster):
     def _forecast(self, history: History, first: int) -> Forecast:
         ringing = history.level[first:] > np.log(self.multiple_)
         nothing = np.full((len(ringing), len(LEVELS)), np.nan)
-        return Forecast(nothing, action=3 * ringing, note="an alarm gives no remaining life")
+        return Forecast(
+            nothing, least_action=3 * ringing, most_action=3 * ringing, note="an alarm gives no remaining life"
+        )
