@@ -18,7 +18,7 @@ from ..tools.basics import data_folder, require_one_of, shipped
 # %% auto #0
 __all__ = ['example_runs', 'challenge_runs', 'example_waveforms', 'result']
 
-# %% ../../nbs/data/examples.ipynb #f061b2c9
+# %% ../../nbs/data/examples.ipynb #45cddab2
 def example_runs(name: str = "femto") -> list[Run]:
     "Real feature tables: `femto` (11 whole lives), `xjtu` (3 whole lives) or `ims` (the 4 bearings of test 2)."
     require_one_of("example", name, ["femto", "xjtu", "ims"])
@@ -26,7 +26,7 @@ def example_runs(name: str = "femto") -> list[Run]:
 
 
 def challenge_runs() -> tuple[list[Run], list[Run]]:
-    "The PHM 2012 split of the FEMTO tables: the learning set, and the test bearings cut off where the challenge cut them."
+    "The PHM 2012 split of the FEMTO tables: the learning set, and the test bearings cut off as in the challenge."
     learning, test = [], []
     for run in example_runs("femto"):
         if run.name in FEMTO_CUTS:
@@ -38,7 +38,7 @@ def challenge_runs() -> tuple[list[Run], list[Run]]:
 
 
 def example_waveforms() -> Run:
-    "A whole life with waveforms: a public one from the data folder, XJTU-SY or IMS for choice, or else a simulated one."
+    "A whole life with waveforms: a public one from the data folder, or else a simulated one."
     for pattern in ("35Hz12kN/Bearing1_1", "2nd_test", "Learning_set/Bearing1_1"):
         for folder in data_folder().rglob(pattern):
             for run in public_runs(folder, sorted(folder.iterdir())):

@@ -21,7 +21,7 @@ from ..tools.basics import InputError, data_folder, require
 # %% auto #0
 __all__ = ['SOURCES', 'fetch']
 
-# %% ../../nbs/data/fetch.ipynb #25ea51f9
+# %% ../../nbs/data/fetch.ipynb #fd2cca81
 SOURCES = {
     "femto": "https://phm-datasets.s3.amazonaws.com/NASA/10.+FEMTO+Bearing.zip",
     "ims": "https://phm-datasets.s3.amazonaws.com/NASA/4.+Bearings.zip",
@@ -67,9 +67,8 @@ def fetch(source: str) -> Path:
         try:
             archive = Path(pooch.retrieve(url, None, path=downloads, progressbar=True))
             with tempfile.TemporaryDirectory(dir=downloads) as scratch:
-                _unpack(archive, Path(scratch) / "set")
+                _unpack(archive.rename(Path(scratch) / archive.name), Path(scratch) / "set")
                 (Path(scratch) / "set").rename(target)
-            archive.unlink()
         except (OSError, tarfile.TarError, zipfile.BadZipFile, subprocess.CalledProcessError) as error:
             raise InputError(f"cannot fetch {url}: {error}") from error
     return target

@@ -22,11 +22,11 @@ from ..tools.basics import Array, InputError
 __all__ = ['FEMTO_LIVES', 'XJTU_LIVES', 'FEMTO_CUTS', 'IMS_TESTS', 'FEMTO_RIGS', 'XJTU_RIGS', 'IMS_RIG', 'ims_test',
            'public_runs', 'rig_of_trend']
 
-# %% ../../nbs/data/public.ipynb #252e4d1f
+# %% ../../nbs/data/public.ipynb #338daef4
 # Snapshots in each whole life, by condition and then bearing.
 FEMTO_LIVES = [[2803, 871, 2375, 1428, 2463, 2448, 2259], [911, 797, 1955, 751, 2311, 701, 230], [515, 1637, 434]]
 XJTU_LIVES = [[123, 161, 158, 122, 52], [491, 161, 533, 42, 339], [2538, 2496, 371, 1515, 114]]
-# The PHM 2012 challenge: snapshots handed out, and the official remaining life in seconds. Bearing1_4's files imply 2890.
+# PHM 2012: the snapshots handed out, and the official remaining life in seconds. Bearing1_4's files imply 2890.
 FEMTO_CUTS = {
     "Bearing1_3": (1802, 5730), "Bearing1_4": (1139, 339), "Bearing1_5": (2302, 1610), "Bearing1_6": (2302, 1460),
     "Bearing1_7": (1502, 7570), "Bearing2_3": (1202, 7530), "Bearing2_4": (612, 1390), "Bearing2_5": (2002, 3090),

@@ -22,7 +22,7 @@ from ..tools.basics import MAX_FILE_BYTES, Array, InputError, require
 # %% auto #0
 __all__ = ['plain_name', 'unit_of', 'text_of', 'read_sheet', 'numbers']
 
-# %% ../../nbs/data/sheets.ipynb #12e51106
+# %% ../../nbs/data/sheets.ipynb #2c10987d
 _VALUE = re.compile(
     r"[(+\-−]?\s*[\d.,]*\d[\d.,]*(e[+\-−]?\d+)?[)\-]?|-?inf\w*|nan|n/a|.*\d[-/.:]\d+[-/.:]\d.*|\d+[ -]\w+[ -]\d+.*",
     re.I,
@@ -133,11 +133,9 @@ def read_sheet(path: Path, decimal: str | None = None, as_text: bool = True) -> 
             names, frame = _read_text(path, decimal, as_text)
     except (OSError, ValueError, csv.Error, zipfile.BadZipFile) as error:
         raise InputError(f"{path.name}: {str(error).strip()}") from error
-    frame = frame.loc[
-        :, [i < len(names) and bool(names[i]) or (frame[i].notna() & (frame[i] != "")).any() for i in frame]
-    ]
-    frame.columns = [names[i] if i < len(names) and names[i] else str(i + 1) for i in frame]
-    return frame
+    named = {i: name for i, name in enumerate(names) if name}
+    frame = frame.loc[:, [i in named or (frame[i].notna() & (frame[i] != "")).any() for i in frame]]
+    return frame.rename(columns=lambda i: named.get(i, str(i + 1)))
 
 # %% ../../nbs/data/sheets.ipynb #98216eb5
 def numbers(column: pd.Series, decimal: str | None = None) -> Array:

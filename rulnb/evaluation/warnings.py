@@ -19,9 +19,9 @@ from ..tools.basics import require
 # %% auto #0
 __all__ = ['warning_record']
 
-# %% ../../nbs/evaluation/warnings.ipynb #b48b16d5
+# %% ../../nbs/evaluation/warnings.ipynb #7b847743
 def warning_record(model: Forecaster, runs: Sequence[Run]) -> pd.DataFrame:
-    "A row per run, failed or not: the share of its record at which each action first came, and for failures, the warning and coverage."
+    "For each run, the share of its record at which each action first came; for failures, the warning and coverage."
     rows = []
     for run in distinct(runs):
         require(

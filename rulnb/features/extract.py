@@ -33,7 +33,7 @@ def signal_features(x: Array, fs: float, defect_hz: dict[str, float] | None = No
     features |= {"std": np.sqrt(features["variance"])} | band_features(amplitude)
     return features | (envelope_features(lines, step_hz, defect_hz) if defect_hz else {})
 
-# %% ../../nbs/features/06_extract.ipynb #4e439459
+# %% ../../nbs/features/06_extract.ipynb #537020d0
 _RECIPE = 1  # raise this when a feature's definition changes, so that cached values are not reused
 _BATCH_SAMPLES = 2**17
 _PROBE = np.sin(np.arange(64.0))[None]
@@ -81,7 +81,7 @@ def _compute(waveforms: Waveforms, fs: float, defects: list[_Defects], rows: Seq
 def _defects(run: Run) -> list[_Defects]:
     speeds = run.log.get("shaft_hz", pd.Series(np.nan, index=run.log.index)).ffill().fillna(run.rig.shaft_hz or 0.0)
     geometry = run.rig.geometry if run.rig.shaft_hz or "shaft_hz" in run.log else None
-    known = {hz: geometry and geometry.defect_hz(hz) for hz in speeds.unique().tolist()}
+    known = {hz: geometry.defect_hz(hz) if geometry else None for hz in speeds.unique().tolist()}
     return [known[hz] for hz in speeds]
 
 

@@ -58,7 +58,7 @@ def distinct(runs: Sequence[Run]) -> list[Run]:
 def _begin_alike(one: Run, other: Run) -> bool:
     return one is other or bool(extract_features(one.head(1)).equals(extract_features(other.head(1))))
 
-# %% ../../nbs/forecast/contract.ipynb #cf9b28b3
+# %% ../../nbs/forecast/contract.ipynb #b4ce9030
 FEW_FAILURES = 4
 MODEL_FILE = "model.safetensors"
 _WIDE = np.exp([NormalDist().inv_cdf(p) for p in LEVELS])
@@ -66,7 +66,7 @@ _WIDE = np.exp([NormalDist().inv_cdf(p) for p in LEVELS])
 
 def _widened(quantiles: Array, step_h: Array) -> Array:
     prior = np.maximum((quantiles[:, LEVELS == 0.5] + step_h[:, None]) * _WIDE - step_h[:, None], 0)
-    return np.where(LEVELS < 0.5, np.minimum(quantiles, prior), np.maximum(quantiles, prior))
+    return np.asarray(np.where(LEVELS < 0.5, np.minimum(quantiles, prior), np.maximum(quantiles, prior)))
 
 
 @dataclass(kw_only=True, eq=False)

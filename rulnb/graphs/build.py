@@ -75,11 +75,11 @@ def _weigh(x: Array, nodes: Array, equal: Array) -> Array:
             weights[i, k] *= (1.0 - weights[i, 0]) / total
     return weights
 
-# %% ../../nbs/graphs/11_graphs.ipynb #acae96b5
+# %% ../../nbs/graphs/11_graphs.ipynb #938c1194
 def neighbours(
     x: npt.ArrayLike, stages: npt.ArrayLike | None = None, causal: bool = True, nearest: Sequence[int] = (2, 4)
 ) -> tuple[Array, Array]:
-    "`build_graph` as two arrays with a row per node: neighbours and weights. The node comes first; spare places weigh 0."
+    "`build_graph` as a row of neighbours and a row of weights per node. The node comes first; spare places weigh 0."
     points = np.array(x, dtype=float, order="C")
     require(len(points) and np.isfinite(points).all(), "a graph needs at least one node, and finite features")
     points = points.reshape(len(points), -1)

@@ -23,7 +23,7 @@ from ..tools.storage import Stored
 # %% auto #0
 __all__ = ['IMFS', 'energy', 'imf_correlations', 'imf_lines', 'EnergyIndex']
 
-# %% ../../nbs/health/energy.ipynb #87ffd89b
+# %% ../../nbs/health/energy.ipynb #022123fc
 IMFS = [f"imf{k}" for k in range(1, 6)]
 
 
@@ -33,7 +33,7 @@ def _columns(history: History, source: str) -> list[str]:
 
 def energy(history: History, source: str) -> Array:
     "Relative to the baseline: of an IMF, or for `rms`, of the whole signal."
-    return np.exp(2 * history.level if source == "rms" else history.rise(_columns(history, source)).mean(1))
+    return np.asarray(np.exp(2 * history.level if source == "rms" else history.rise(_columns(history, source)).mean(1)))
 
 
 def imf_correlations(histories: Sequence[History]) -> pd.Series:

@@ -145,7 +145,7 @@ class HealthFusion(Stored):
         x = (_table_of(life)[self.columns_].to_numpy(float) - self.low_) / self.span_
         return smooth((self._encode(x) - self.start_) / (self.end_ - self.start_ or 1.0), self.window, self.centred)
 
-# %% ../../nbs/health/09_fusion.ipynb #37831d2c
+# %% ../../nbs/health/09_fusion.ipynb #d0f466a0
 def index_quality(indices: Sequence[Array]) -> dict[str, float]:
     "The three measures for one index over several whole lives."
     first, last = np.array([index[[0, -1]] for index in indices]).T
@@ -157,7 +157,7 @@ def index_quality(indices: Sequence[Array]) -> dict[str, float]:
 
 
 def compare_indices(runs: Sequence[Run], epochs: int = 200, seed: int = 0, device: str = "auto") -> pd.DataFrame:
-    "The quality of RMS, PCA and fusion, all smoothed alike. Each life's index is fitted to the other lives, if there are any."
+    "The quality of RMS, PCA and fusion, smoothed alike. Each life's index is fitted to the others, if there are any."
     from sklearn.decomposition import PCA
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import StandardScaler

@@ -58,7 +58,7 @@ def running_median(x: Array, window: int) -> Array:
     "The median of the last `window` values, or of as many as there are."
     return np.asarray(pd.DataFrame(x).rolling(window, min_periods=1).median()).reshape(x.shape)
 
-# %% ../../nbs/health/08_history.ipynb #5ab5723d
+# %% ../../nbs/health/08_history.ipynb #2058687c
 STAGES = ("healthy", "slight", "severe")
 SLIGHT_LIFT, SEVERE_LIFT = float(np.log(1.5)), float(np.log(3.0))
 _IMPULSIVE_KURTOSIS, _CLEAR_LINE = 4.0, 10.0
@@ -134,7 +134,7 @@ class History:
         kurtosis = self.table.iloc[early].filter(regex="(?<!spectral)_kurtosis$").to_numpy() / _IMPULSIVE_KURTOSIS
         lines = self.line_heights(early).drop(columns="cage", errors="ignore").to_numpy() / _CLEAR_LINE
         signs = np.column_stack([np.zeros(len(kurtosis)), kurtosis, *([lines] if lines.size else [])])
-        seen = (running_median(signs, BASELINE_SNAPSHOTS) > 1).any(1)
+        seen = np.nanmax(running_median(signs, BASELINE_SNAPSHOTS), axis=1) > 1
         return np.asarray(seen[np.minimum(np.arange(len(self)), len(seen) - 1)])
 
     @cached_property

@@ -17,7 +17,7 @@ from ..tools.storage import Stored
 # %% auto #0
 __all__ = ['GmmStager', 'stage_scores']
 
-# %% ../../nbs/health/10_staging.ipynb #f2e2e241
+# %% ../../nbs/health/10_staging.ipynb #ae4d1f43
 @dataclass(kw_only=True, eq=False)
 class GmmStager(Stored):
     "Three stages of a health index, ordered by severity: 0 healthy, 1 slight, 2 severe."
@@ -31,7 +31,7 @@ class GmmStager(Stored):
         order = np.argsort(mixture.means_[:, 0])
         self.means_, self.thresholds_ = mixture.means_[order, 0], np.empty(2)
         for k in range(2):
-            grid = np.linspace(*self.means_[k : k + 2], 500)
+            grid = np.linspace(self.means_[k], self.means_[k + 1], 500)
             chance = mixture.predict_proba(grid[:, None])[:, order]
             self.thresholds_[k] = grid[min((chance[:, k] >= chance[:, k + 1]).sum(), len(grid) - 1)]
         return self

@@ -21,7 +21,7 @@ from ..tools.basics import InputError, atomic, shipped
 # %% auto #0
 __all__ = ['COMMANDS', 'HELP', 'NUMBERS', 'parameters_of', 'run_pipeline', 'main']
 
-# %% ../../nbs/jobs/command.ipynb #fb3320b9
+# %% ../../nbs/jobs/command.ipynb #4317541e
 COMMANDS = {
     "forecast": "remaining life, an action and a report for each bearing",
     "train": "fit a forecaster and save it",
@@ -44,7 +44,7 @@ HELP = {
     "failure_cost": "the cost of a failure, in planned changes",
     "optimizer": "ssa, ga, pso, tpe or random",
     "budget": "evaluations",
-    "only": "time only the jobs whose names hold one of these words",
+    "only": "some of emd, features, folders, graphs, scaling, epochs, search, live, start",
     "fs": "sampling rate in Hz, where the files do not state it",
     "interval": "time between snapshots: seconds, or as in 10min",
     "failed": "all, or the names of the runs that ended in failure",
@@ -95,7 +95,7 @@ def _parser() -> argparse.ArgumentParser:
     fetch.add_argument("source", help="femto, ims, or the URL of an archive")
     return parser
 
-# %% ../../nbs/jobs/command.ipynb #f02f8eb2
+# %% ../../nbs/jobs/command.ipynb #a99eb9d7
 def run_pipeline(command: str, parameters: dict[str, Any]) -> None:
     "Execute a pipeline notebook, and leave it in the folder `out`."
     import papermill
@@ -124,17 +124,18 @@ def run_pipeline(command: str, parameters: dict[str, Any]) -> None:
             if error.ename == "InputError":
                 raise InputError(error.evalue) from None
             failure = error
-        name = f"{command}.ipynb" if failure is None or failure.ename == "BadBearings" else f"{command}.crashed.ipynb"
-        with atomic(Path(parameters["out"]) / name) as partial:
+        crashed = failure is not None and failure.ename != "BadBearings"
+        kept = Path(parameters["out"]) / f"{command}{'.crashed' * crashed}.ipynb"
+        with atomic(kept) as partial:
             shutil.copyfile(executed, partial)
-    if failure and failure.ename == "BadBearings":
-        raise InputError(failure.evalue)
+    if failure and crashed:
+        raise RuntimeError(f"{failure.ename}: {failure.evalue} (the traceback is in {kept})")
     if failure:
-        raise RuntimeError(f"{failure.ename}: {failure.evalue} (the traceback is in {Path(parameters['out']) / name})")
+        raise InputError(failure.evalue)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    "Exit status: 0 done; 1 a fault in the input, or a bearing without a forecast; 2 a wrong option; 3 a fault in rulnb."
+    "Exit status: 0 done; 1 a fault in the input, or a bearing with no forecast; 2 a wrong option; 3 a fault in rulnb."
     parameters = vars(_parser().parse_args(argv))
     command = parameters.pop("command")
     logging.getLogger("papermill").setLevel(logging.CRITICAL)

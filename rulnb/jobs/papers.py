@@ -23,7 +23,7 @@ from ..tools.basics import data_folder, require, require_one_of
 # %% auto #0
 __all__ = ['paper_runs', 'reproduce_step']
 
-# %% ../../nbs/jobs/papers.ipynb #cc72d39f
+# %% ../../nbs/jobs/papers.ipynb #156f5a4e
 _PAPERS = {"aagl": reproduce_aagl, "fdbrp": reproduce_fdbrp, "ssa-lstm": reproduce_ssa_lstm}
 
 
@@ -58,7 +58,7 @@ def reproduce_step(job: Job, runs: Sequence[Run]) -> None:
     print(source)
     job.report.say(f"{job.given.paper}, at the {job.given.preset} preset. {source}", "verdict")
     job.report.say(
-        "As published follows the paper's protocol, look-ahead included. Causal uses nothing later than the snapshot forecast."
+        "As published follows the paper, look-ahead included. Causal uses nothing later than the snapshot forecast."
     )
     _draw(job, runs, tables)
     for name, table in tables.items():

@@ -20,7 +20,7 @@ from ..tools.training import Schedule, train
 # %% auto #0
 __all__ = ['ENCODERS', 'Labelled', 'AaglNet', 'held_out_rmse', 'train_in_phases']
 
-# %% ../../nbs/models/aagl_net.ipynb #2a652e92
+# %% ../../nbs/models/aagl_net.ipynb #115724f5
 ENCODERS = {"lstm": "none", "cnn-lstm": "cnn", "gcn-lstm": "gcn", "aagl": "sage"}
 Labelled = tuple[Nodes, Array]  # a life, and its share left at each node
 
@@ -40,7 +40,8 @@ class AaglNet(SequenceNet):
 def held_out_rmse(net: AaglNet, lives: Sequence[Labelled], count: int = 24) -> float:
     "The mean over lives of the RMSE at `count` snapshots, spread evenly over those whose label is not NaN."
     taken = [
-        np.quantile(np.flatnonzero(np.isfinite(left)), np.linspace(0, 1, count), method="nearest") for _, left in lives
+        np.quantile(np.flatnonzero(np.isfinite(left)), np.linspace(0, 1, count), method="nearest").astype(int)
+        for _, left in lives
     ]
     return float(
         np.mean([np.sqrt(np.mean((net.at(n, rows)[:, 0] - left[rows]) ** 2)) for (n, left), rows in zip(lives, taken)])

@@ -55,7 +55,7 @@ def noisy_truth(noise: float, seed: int = 0) -> Callable[[History, Array], Array
     rng = np.random.default_rng(seed)
     return lambda history, rows: history.life_left[rows] + rng.normal(0, noise, len(rows))
 
-# %% ../../nbs/models/14_calibration.ipynb #15f851fd
+# %% ../../nbs/models/14_calibration.ipynb #761863ba
 @dataclass(kw_only=True, eq=False)
 class PointForecaster(Forecaster):
     "Base of the methods that predict a share of life left."
@@ -73,7 +73,8 @@ class PointForecaster(Forecaster):
 
     def _fit(self, histories: list[History]) -> None:
         failures = [history for history in histories if history.run.failed]
-        runs, bearings, judge = [history.run for history in failures], self._prepare(failures), {}
+        runs, bearings = [history.run for history in failures], self._prepare(failures)
+        judge: dict[History, Callable[[Array], Array]] = {}
         with checkpoints(self, runs_digest(runs)) as folder:
             self.members_ = [self._train(list(bearings), [], self.seed, folder)] if len(runs) < FEW_FAILURES else []
             for k, (inside, outside) in enumerate([] if self.members_ else bearing_folds(runs, 3, self.seed)):

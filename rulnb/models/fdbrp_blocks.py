@@ -76,7 +76,7 @@ class Mtm(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         return x + torch.cat([branch(part) for branch, part in zip(self.branches, self.split(x).chunk(4, 1))], 1)
 
-# %% ../../nbs/models/fdbrp_blocks.ipynb #08dcb3ec
+# %% ../../nbs/models/fdbrp_blocks.ipynb #b9da6373
 class Ema(nn.Module):
     "Efficient multi-scale attention."
 
@@ -100,14 +100,18 @@ class Ema(nn.Module):
         return torch.as_tensor(crossed).sum(1).sigmoid().reshape(len(x), -1, 1, *x.shape[2:])
 
     def forward(self, x: Tensor) -> Tensor:
-        return (x.unflatten(1, (-1, self.size)) * self.gate(x)).flatten(1, 2)
+        return (torch.unflatten(x, 1, (-1, self.size)) * self.gate(x)).flatten(1, 2)
 
-# %% ../../nbs/models/fdbrp_blocks.ipynb #8ffdd871
-class Residual(nn.Sequential):
-    "Its layers, added to their input."
+# %% ../../nbs/models/fdbrp_blocks.ipynb #e4db0c1f
+class Residual(nn.Module):
+    "Some layers, added to their input."
 
-    def forward(self, input: Tensor) -> Tensor:
-        return input + torch.as_tensor(super().forward(input))
+    def __init__(self, *layers: nn.Module) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(*layers)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + torch.as_tensor(self.layers(x))
 
 
 class CausalConv(nn.Conv1d):

@@ -16,7 +16,7 @@ from ..tools.basics import require_one_of
 # %% auto #0
 __all__ = ['NETWORKS', 'FdbrpNet']
 
-# %% ../../nbs/models/fdbrp_net.ipynb #8e17e47b
+# %% ../../nbs/models/fdbrp_net.ipynb #12872cea
 _WIDTH = 7
 
 
@@ -56,7 +56,7 @@ class _ChannelGate(nn.Module):
         )
         if self.frames:
             flat = flat * self.frames(torch.stack([flat.mean(1), flat.amax(1)], 1)).sigmoid()
-        return flat.reshape(x.shape)
+        return torch.reshape(flat, x.shape)
 
 
 class _OverFrames(nn.Module):

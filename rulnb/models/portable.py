@@ -20,7 +20,7 @@ from ..tools.basics import Array, require
 # %% auto #0
 __all__ = ['Portable']
 
-# %% ../../nbs/models/portable.ipynb #981ad0a6
+# %% ../../nbs/models/portable.ipynb #67842ff1
 def _shape(history: History) -> tuple[Array, Array]:
     "The inputs and the time scale τ + Δ, for the snapshots at which the level has risen."
     age_h, lift, rows = history.age_h, history.lift, np.flatnonzero(history.risen)
@@ -32,10 +32,9 @@ def _shape(history: History) -> tuple[Array, Array]:
 
 
 def _thinned(history: History, every: int) -> History:
-    assert history.run.table is not None
-    rows, run = history.rows[::-every][::-1], history.run
-    parts = {"log": run.log.iloc[rows].reset_index(drop=True), "table": run.table.iloc[rows].reset_index(drop=True)}
-    return History(replace(run, waveforms=None, **parts))
+    rows, run = np.arange(len(history))[::-every][::-1], history.run
+    log, table = run.log.iloc[history.rows[rows]], history.table.iloc[rows]
+    return History(replace(run, waveforms=None, log=log.reset_index(drop=True), table=table.reset_index(drop=True)))
 
 
 @dataclass(kw_only=True, eq=False)

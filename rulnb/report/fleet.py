@@ -26,7 +26,7 @@ from ..tools.basics import InputError
 # %% auto #0
 __all__ = ['likely_fault', 'FleetForecast', 'forecast_fleet', 'findings', 'describe_fleet']
 
-# %% ../../nbs/report/fleet.ipynb #55723030
+# %% ../../nbs/report/fleet.ipynb #a8845e2d
 _URGENCY = {"replace": 0, "plan": 1, "": 2, "watch": 3, "run": 4}
 _MOST_DRAWN = 24
 
@@ -41,7 +41,7 @@ def likely_fault(history: History) -> str:
 def _summary_row(
     history: History, forecast: pd.DataFrame, life: Life, notice_h: float, failure_cost: float
 ) -> dict[str, Any]:
-    last, now = forecast.iloc[-1].to_dict(), Life(life.age_h[-1:], life.quantiles[-1:])
+    last, now = dict(forecast.iloc[-1]), Life(life.age_h[-1:], life.quantiles[-1:])
     safe_h = float(now.quantile(min(1 / failure_cost, 0.5))[0])
     safe_h = float(np.fmin(safe_h, notice_h)) if last["action"] == "replace" else safe_h
     date = pd.NaT
@@ -119,7 +119,7 @@ def forecast_fleet(
     summary = summary.astype({"snapshot": "Int64"}).loc[order.sort_values(list(order)).index]
     return FleetForecast(histories, forecasts, summary.reset_index(drop=True))
 
-# %% ../../nbs/report/fleet.ipynb #f0510146
+# %% ../../nbs/report/fleet.ipynb #41df3f59
 def findings(history: History) -> pd.DataFrame:
     "What the readers and the signal checks noted, and where."
     notes = history.checked["note"].str.split("; ").explode()
@@ -150,10 +150,18 @@ def _verdict(summary: pd.DataFrame) -> str:
     return " ".join([*parts, f"Keep running: {fine} of {len(summary)}." if fine else ""]).strip()
 
 
-def _in_words(row: Any) -> str:
+def _in_words(row: Any, forecast: pd.DataFrame) -> str:
     words = f"{row.stage.capitalize() or 'Unknown'} stage at {readable(row.age_h)} operating hours."
     if np.isfinite(row.rul_q50_h):
-        words += f" About {readable(row.rul_q50_h)} h left; nine times in ten, between {readable(row.rul_q05_h)} and {readable(row.rul_q95_h)} h."
+        low, median, high = map(readable, (row.rul_q05_h, row.rul_q50_h, row.rul_q95_h))
+        words += f" About {median} h left; nine times in ten, between {low} and {high} h."
+    if row.action != "run":
+        since_h = forecast["age_h"][forecast["action"] == row.action].iloc[0]
+        words += f" The action dates from {readable(since_h)} h" + (
+            " and never steps back, though the bearing now looks healthy."
+            if row.stage == "healthy" and row.action != "watch"
+            else "."
+        )
     return words + (f" Note: {row.note}." if row.note else "")
 
 
@@ -166,7 +174,8 @@ def describe_fleet(report: Report, fleet: FleetForecast, model_is: str) -> None:
             "age (h)": summary["age_h"],
             "life left (h)": summary["rul_q50_h"],
             "5–95 % (h)": [
-                f"{readable(a)} – {readable(b)}".strip(" –") for a, b in zip(summary["rul_q05_h"], summary["rul_q95_h"])
+                f"{readable(a)}\N{WORD JOINER}–\N{WORD JOINER}{readable(b)}" * bool(np.isfinite(a))
+                for a, b in zip(summary["rul_q05_h"], summary["rul_q95_h"])
             ],
             "notice (h)": summary["notice_h"],
             "chance of failing within it": summary["p_fail_within_notice"].map(
@@ -186,7 +195,7 @@ def describe_fleet(report: Report, fleet: FleetForecast, model_is: str) -> None:
             report.say(f"Only the {_MOST_DRAWN} most urgent bearings are drawn. forecast.csv has them all.")
         if k < _MOST_DRAWN or len(found):
             report.say(f"{history.run.title}: {row.action}", "heading")
-            report.say(_in_words(row))
+            report.say(_in_words(row, fleet.forecasts[row.bearing]))
         if k < _MOST_DRAWN:
             report.figure(
                 plot_forecast(fleet.forecasts[row.bearing], failed=history.run.failed),

@@ -20,22 +20,24 @@ from ..tools.basics import atomic
 # %% auto #0
 __all__ = ['readable', 'Report']
 
-# %% ../../nbs/report/page.ipynb #d3fd6d22
+# %% ../../nbs/report/page.ipynb #b79c1d01
 _BODY = """<div class="rulnb"><style>
 .rulnb { font: 15px/1.5 system-ui, sans-serif; max-width: 62rem; margin: auto; overflow-wrap: break-word }
 .rulnb h2 { margin-top: 2rem; border-bottom: 1px solid #ccc } .rulnb img { max-width: 100% }
 .rulnb .scroll { overflow-x: auto } .rulnb table { border-collapse: collapse; font-size: 14px; margin: .5rem 0 }
 .rulnb th, .rulnb td { padding: .25rem .6rem; border-bottom: 1px solid #ddd; text-align: left; vertical-align: top }
-.rulnb .verdict { font-size: 1.15rem; padding: .7rem 1rem; border-left: 6px solid #0173b2; background: #f3f6f9; color: #111 }
+.rulnb .verdict { font-size: 1.15rem; padding: .7rem 1rem; border-left: 6px solid #0173b2; background: #0173b212 }
 .rulnb .replace { background: #882255; color: #fff } .rulnb .plan { background: #e69f00; color: #111 }
 .rulnb .watch { background: #fbeccb; color: #111 }
 </style>
 {% for kind, item in blocks %}
 {% if kind == "heading" %}<h2>{{ item }}</h2>
 {% elif kind == "figure" %}<img alt="{{ item.alt }}" src="data:image/png;base64,{{ item.png }}">
-{% elif kind == "table" %}<div class="scroll"><table><tr>{% for name in item.columns %}<th>{{ name }}</th>{% endfor %}</tr>
+{% elif kind == "table" %}<div class="scroll"><table>
+<tr>{% for name in item.columns %}<th>{{ name }}</th>{% endfor %}</tr>
 {% for row in item.data %}<tr>{% for cell in row %}
-<td{% if item.columns[loop.index0] == "action" %} class="{{ cell }}"{% endif %}>{{ cell }}</td>{% endfor %}</tr>{% endfor %}
+<td{% if item.columns[loop.index0] == "action" %} class="{{ cell }}"{% endif %}>{{ cell }}</td>
+{% endfor %}</tr>{% endfor %}
 </table></div>
 {% else %}<p class="{{ kind }}">{{ item }}</p>{% endif %}
 {% endfor %}</div>"""

@@ -31,7 +31,7 @@ from ..tools.training import count_parameters, inference, repeatable
 # %% auto #0
 __all__ = ['TABLE_4', 'reproduce_fdbrp']
 
-# %% ../../nbs/reproduce/fdbrp_tables.ipynb #42f64dee
+# %% ../../nbs/reproduce/fdbrp_tables.ipynb #a6046ae1
 # Er_A and Score as printed. Table 3 gives FDBRP its five-fold mean in place of this fold's 7.33.
 _PRINTED = {
     "Table 3": {
@@ -108,7 +108,7 @@ def reproduce_fdbrp(runs: Sequence[Run], study: Study) -> tuple[dict[str, pd.Dat
     "The result tables by name, and a sentence on what they were computed from."
     present = distinct([run for run in runs if run.rig == XJTU_RIGS[0] and run.waveforms and run.failed])
     require(len(present) > 1, "reproduce fdbrp needs the waveforms of at least two whole XJTU-SY bearings of 35Hz12kN")
-    present, calls, labels = all_with_features(present, study.jobs), [], []
+    present, calls, labels = all_with_features(present, study.jobs), list[tuple[Any, ...]](), []
     for (inside, (i,)), column in product(bearing_folds(present), ("as_published", "causal")):
         training, test = [present[k] for k in inside], present[i]
         for network, k in [(network, 0) for network in NETWORKS] + [("fdbrp", 1), ("fdbrp", 2)]:

@@ -27,7 +27,7 @@ from ..tools.files import digest
 # %% auto #0
 __all__ = ['subject', 'reproduce_ssa_lstm']
 
-# %% ../../nbs/reproduce/ssa_lstm_tables.ipynb #939aa769
+# %% ../../nbs/reproduce/ssa_lstm_tables.ipynb #0112c91a
 _TABLE_1 = [-0.45, -0.71, -0.89, -0.62, 0.28]
 _BASELINE = "last increment"
 
@@ -150,7 +150,6 @@ def reproduce_ssa_lstm(runs: Sequence[Run], study: Study) -> tuple[dict[str, pd.
         "trials": pd.concat(curves).drop(columns="error"),
     }
     tables["optimizers"] = pd.DataFrame(compared, columns=["optimizer", "seed", "evaluations", "validation_rmse"])
-    return (
-        tables,
-        f"{own.run.title}. The index is the energy of {sources['as_published']} as published, and of {sources['causal']} when causal.",
+    return tables, "{}. The index is the energy of {} as published, and of {} when causal.".format(
+        own.run.title, *sources.values()
     )

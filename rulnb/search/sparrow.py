@@ -14,7 +14,7 @@ from ..tools.basics import Array
 # %% auto #0
 __all__ = ['Optimizer', 'move_producers', 'move_scroungers', 'move_warners', 'sparrows']
 
-# %% ../../nbs/search/17_sparrow.ipynb #6624f246
+# %% ../../nbs/search/17_sparrow.ipynb #c9cf7db3
 def move_producers(x: Array, iterations: int, alarm: bool, alpha: Array, q: Array) -> Array:
     rank = np.arange(1, len(x) + 1)
     return np.asarray(x + q[:, None] if alarm else x * np.exp(-rank / (alpha * iterations))[:, None])
@@ -22,14 +22,15 @@ def move_producers(x: Array, iterations: int, alarm: bool, alpha: Array, q: Arra
 
 def move_scroungers(x: Array, rank: Array, n: int, leader: Array, worst: Array, q: Array, signs: Array) -> Array:
     hungry = q[:, None] * np.exp((worst - x) / rank[:, None] ** 2)
-    return np.where(rank[:, None] > n / 2, hungry, leader + (signs * np.abs(x - leader)).mean(1, keepdims=True))
+    beside = leader + (signs * np.abs(x - leader)).mean(1, keepdims=True)
+    return np.asarray(np.where(rank[:, None] > n / 2, hungry, beside))
 
 
 def move_warners(
     x: Array, f: Array, best: Array, f_best: float, worst: Array, f_worst: float, beta: Array, k: Array
 ) -> Array:
     away = x + (k / (f - f_worst - 1e-50))[:, None] * np.abs(x - worst)
-    return np.where((f > f_best)[:, None], best + beta * np.abs(x - best), away)
+    return np.asarray(np.where((f > f_best)[:, None], best + beta * np.abs(x - best), away))
 
 # %% ../../nbs/search/17_sparrow.ipynb #119e179c
 Optimizer = Generator[Array, Array, None]  # yields points in the unit cube; receives their values, lower being better

@@ -21,7 +21,7 @@ from .files import Shelf
 # %% auto #0
 __all__ = ['cores', 'progress', 'in_threads', 'in_workers', 'resumable', 'on_cluster', 'cluster']
 
-# %% ../../nbs/tools/parallel.ipynb #25ef373a
+# %% ../../nbs/tools/parallel.ipynb #29f4f98f
 _In = TypeVar("_In")
 _Out = TypeVar("_Out")
 
@@ -37,7 +37,7 @@ def cores(jobs: int | None = None) -> int:
 def progress(items: Iterable[_Out], label: str | None, total: int) -> Iterator[_Out]:
     "Iterate under a progress bar, shown for labelled work that lasts over a second unless `RULNB_QUIET` is set."
     quiet = label is None or bool(os.environ.get("RULNB_QUIET"))
-    return iter(tqdm(items, desc=label, total=total, delay=1, mininterval=0.5, leave=False, disable=quiet))
+    yield from tqdm(items, desc=label, total=total, delay=1, mininterval=0.5, leave=False, disable=quiet)
 
 
 def in_threads(

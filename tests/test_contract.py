@@ -1,0 +1,169 @@
+"""What every registered method must do."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import safetensors
+import safetensors.numpy
+import torch
+from conftest import ROOT
+
+import rulnb
+from rulnb.data.examples import example_runs
+from rulnb.forecast.decisions import ACTIONS
+from rulnb.forecast.life import REPORTED
+from rulnb.models.methods import METHODS
+
+COLUMNS = ["bearing", "snapshot", "age_h", "health", "stage", *REPORTED, "life_left", "action", "note"]
+MAIN = ["default", "portable", "age", "alarm", "forest", "wiener", "ssa-lstm", "constant", "aagl", "fdbrp"]
+
+
+def same(one, other):
+    pd.testing.assert_frame_equal(one, other, rtol=2e-3, atol=1e-6)
+
+
+def fitted(method, runs, **settings):
+    return rulnb.make_forecaster(method, preset="quick", **({"device": "cpu"} | settings)).fit(runs)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_contract(method, fleet, tmp_path):
+    run, *training = fleet if method in MAIN else fleet[:3]
+    model = fitted(method, training)
+    frame = model.predict(run)
+    assert list(frame) == COLUMNS and frame.snapshot.tolist() == list(range(len(run)))
+    for cut in (1, 2, 7, len(run) // 2, len(run) - 3):
+        same(model.predict(run.head(cut)), frame.head(cut))
+    same(model.predict(replace(run, failed=False)), frame)
+
+    given = frame.dropna(subset="rul_q50_h")
+    quantiles = given[list(REPORTED)].to_numpy()
+    assert len(given) == len(run) or (method in ("portable", "alarm") and (frame.note.drop(given.index) != "").all())
+    assert np.isfinite(quantiles).all() and (quantiles >= 0).all() and (np.diff(quantiles) >= 0).all()
+    assert given.life_left.between(0, 1).all() and frame.action.map(ACTIONS.index).is_monotonic_increasing
+    life = model.distribution(run)
+    assert np.allclose(life.quantile(0.75), frame.rul_q75_h, equal_nan=True)
+    assert np.allclose(life.cdf(frame.rul_q75_h)[frame.rul_q75_h > frame.rul_q50_h], 0.75, atol=0.01)
+
+    pd.testing.assert_frame_equal(fitted(method, training).predict(run), frame, check_exact=True)
+    model.save(tmp_path)
+    pd.testing.assert_frame_equal(rulnb.load_forecaster(tmp_path, "cpu").predict(run), frame, check_exact=True)
+    assert model.predict(training[0].head(3)).note.str.contains("trained on this").all()
+    assert not frame.note.str.contains("trained on this").any()
+
+
+@pytest.mark.parametrize("method", MAIN)
+def test_monitor_gives_the_batch_rows_across_a_restart(method, fleet, tmp_path):
+    model, source = fitted(method, fleet[1:]), fleet[0]
+    x = np.array([source.waveforms[i] for i in range(0, len(source), 3)] + [source.waveforms[-1]] * 2)
+    x[4], x[-3] = x[4] * 0.01, np.nan
+    run, rows = replace(rulnb.Run.from_waveforms(x, 25_600, 180, channels="hv"), rig=source.rig), []
+    for part in (x[:-4], x[-4:]):
+        monitor = rulnb.Monitor(model, interval=180, channels="hv", rig=source.rig, folder=tmp_path)
+        rows += [monitor.update(snapshot) for snapshot in part]
+    same(pd.DataFrame(rows), model.predict(run))
+
+
+def test_monitor_takes_trend_rows_and_forgets_a_refused_one(tmp_path):
+    table = pd.DataFrame({"time": pd.date_range("2025-01-01", periods=40, freq="D"), "rms": np.geomspace(1, 9, 40)})
+    model, rows = rulnb.load_forecaster(), []
+    for row in table.itertuples():
+        monitor = rulnb.Monitor(model, folder=tmp_path, notice="2D")
+        if row.Index == 20:
+            with pytest.raises(rulnb.InputError, match="other channels"):
+                monitor.update({"x_rms": 1.0}, row.time)
+        rows.append(monitor.update({"rms": row.rms}, row.time))
+    same(pd.DataFrame(rows), model.predict(rulnb.Run.from_table(table), notice="2D"))
+
+
+@pytest.mark.parametrize("method", MAIN)
+def test_models_of_format_1_still_give_their_forecasts(method):
+    model = rulnb.load_forecaster(ROOT / f"tests/format_1/{method}", "cpu")
+    frame = model.predict(rulnb.simulate(1, seed=7, snapshots=40, samples=1024)[0])
+    expected = pd.read_csv(ROOT / "tests/format_1/expected.csv", index_col="method").loc[method]
+    assert np.allclose(frame.iloc[-5][expected.index].astype(float), expected, rtol=0.01, equal_nan=True)
+
+
+def test_a_damaged_or_newer_model_is_refused(tmp_path):
+    raw, path = (ROOT / "data/pretrained/model.safetensors").read_bytes(), tmp_path / "model.safetensors"
+    for damaged in (raw[:-9], raw[:-3] + bytes([raw[-3] ^ 1]) + raw[-2:], b"", b"\x80\x04pickle"):
+        path.write_bytes(damaged)
+        with pytest.raises(rulnb.InputError, match="damaged"):
+            rulnb.load_forecaster(tmp_path)
+    safetensors.numpy.save_file({}, path, {"format": "2", "object": json.dumps({})})
+    with pytest.raises(rulnb.InputError, match="format 2"):
+        rulnb.load_forecaster(tmp_path)
+
+
+def test_a_model_refuses_what_it_was_not_trained_on(fleet):
+    model, run = fitted("forest", fleet[1:]), fleet[0]
+    for other, message in [
+        (replace(run, table=run.table.filter(regex="^h_")), r"channels \['h'\]"),
+        (replace(run, rig=replace(run.rig, fs=20_000.0)), "20000 Hz"),
+        (replace(run, table=run.table.drop(columns="v_imf2")), "v_imf2"),
+    ]:
+        with pytest.raises(rulnb.InputError, match=message):
+            model.predict(other)
+        assert len(rulnb.load_forecaster().predict(other)) == len(run)
+    with pytest.raises(rulnb.InputError, match="needs waveforms"):
+        fitted("fdbrp", example_runs("xjtu"))
+    with pytest.raises(rulnb.InputError, match="--failed"):
+        fitted("age", [run.head(20)])
+    with pytest.raises(rulnb.InputError, match="unknown setting of age 'leaf'"):
+        rulnb.make_forecaster("age", leaf=3)
+
+
+@pytest.mark.parametrize("method", [name for name in MAIN if name not in ("alarm", "portable")])
+def test_one_failure_gives_a_stated_wide_prior(method, fleet):
+    frame = fitted(method, [fleet[1], fleet[2].head(30)]).predict(fleet[0])
+    assert frame.note.str.contains("wide prior").all() and (frame.rul_q95_h > 5 * frame.rul_q50_h).all()
+
+
+def test_the_pretrained_model_has_no_time_scale_or_unit_of_its_own():
+    model, rms = rulnb.load_forecaster(), np.r_[np.ones(50), np.geomspace(1, 8, 50)]
+
+    def hours(levels, interval):
+        return model.predict(rulnb.Run.from_table(pd.DataFrame({"rms": levels}), interval)).rul_q50_h.to_numpy()
+
+    base = hours(rms, 60)
+    assert np.isnan(base[:55]).all() and np.isfinite(base[65:]).all()
+    assert np.allclose(hours(9.81 * rms, 60_000), 1000 * base, equal_nan=True)
+    assert np.allclose(hours(np.r_[np.ones(900), rms], 60)[900:], base, equal_nan=True)
+
+
+def test_the_pretrained_model_is_what_its_command_builds():
+    run, rebuilt = (
+        example_runs("ims")[0],
+        rulnb.make_forecaster("portable").fit(
+            rulnb.read_runs(ROOT / "data/femto.parquet") + rulnb.read_runs(ROOT / "data/xjtu.parquet")
+        ),
+    )
+    ratio = rebuilt.predict(run).rul_q50_h / rulnb.load_forecaster().predict(run).rul_q50_h
+    assert ratio.dropna().between(0.9, 1.1).all()
+
+
+def test_default_never_borrows_the_rig_that_it_is_scored_on():
+    held, *others = example_runs("femto")
+    disguised = [replace(run, name=f"b{k}", rig=replace(run.rig, name="own")) for k, run in enumerate(others)]
+    for runs in (others, disguised):
+        known = fitted("default", runs).trained_on_
+        assert held.identity not in known and "XJTU-SY/Bearing1_1" in known
+
+
+def test_more_notice_brings_the_replacement_forward(fleet):
+    model = fitted("default", fleet[1:])
+    first = [model.predict(fleet[0], notice).action.eq("replace").idxmax() for notice in ("1min", "2h")]
+    assert first[1] < first[0]
+
+
+@pytest.mark.cuda
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@pytest.mark.parametrize("method", ["aagl", "fdbrp", "ssa-lstm"])
+def test_a_model_trained_on_a_gpu_forecasts_on_a_cpu(method, fleet, tmp_path):
+    model = fitted(method, fleet[1:], device="cuda")
+    model.save(tmp_path)
+    on_cpu = rulnb.load_forecaster(tmp_path, "cpu").predict(fleet[0])
+    assert np.allclose(on_cpu.life_left, model.predict(fleet[0]).life_left, atol=0.02)

@@ -1,0 +1,109 @@
+import json
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pyarrow.parquet as pq
+import pytest
+from conftest import ROOT, write_snapshots
+
+import rulnb
+from rulnb.data.stored import save_runs
+from rulnb.features import extract
+from rulnb.health.history import History
+from rulnb.report.fleet import likely_fault
+from rulnb.speed.plain import plain_features
+
+
+@pytest.mark.parametrize("samples", [2560, 4099])
+def test_all_41_features_match_independent_libraries(samples):
+    x = rulnb.simulate(1, samples=samples)[0].waveforms[-20][:, 0] + 0.1
+    expected, ours = plain_features(x, 25_600), extract.signal_features(x[None], 25_600)
+    assert len(expected) == 41
+    for name, value in expected.items():
+        assert ours[name][0] == pytest.approx(value, rel=0.15 if name.startswith("imf") else 1e-8), name
+
+
+def test_a_tone_falls_in_its_band():
+    features = extract.signal_features(2 * np.sin(2 * np.pi * 1000 * np.arange(2560) / 25_600)[None], 25_600)
+    assert [features[f"band{k}"][0] for k in range(1, 9)] == pytest.approx([0, 0, 0, 2, 0, 0, 0, 0], abs=1e-9)
+
+
+@pytest.mark.parametrize("value", [0, 0.1, -32768])
+def test_a_flat_signal_has_finite_features(value):
+    run = rulnb.Run.from_waveforms(np.full((2, 333), value), 1000, 1, rpm=600, geometry=rulnb.Geometry(8, 8, 35))
+    table = rulnb.extract_features(run)
+    assert np.isfinite(table).all(axis=None) and not table[["ch1_std", "ch1_kurtosis", "ch1_centre_hz"]].any(axis=None)
+
+
+def test_int16_does_not_overflow():
+    x = np.tile(np.array([32767, -32768], np.int16), (1, 5000))
+    assert rulnb.extract_features(rulnb.Run.from_waveforms(x, 1000, 1)).ch1_rms[0] == pytest.approx(32767.5)
+
+
+@pytest.mark.parametrize(
+    ("fault", "part"), [("outer", "outer race"), ("inner", "inner race"), ("element", "rolling element")]
+)
+def test_the_envelope_names_the_faulty_part(fault, part):
+    (run,) = rulnb.simulate(1, snapshots=40, samples=16384, fault=fault)
+    assert likely_fault(History(run)) == part and likely_fault(History(run.head(10))) == "unclear"
+
+
+def test_the_cache_goes_by_content_and_settings(tmp_path, fleet, monkeypatch):
+    monkeypatch.setenv("RULNB_CACHE", str(tmp_path / "cache"))
+    counts, measure = [], extract._measure
+    monkeypatch.setattr(extract, "_measure", lambda batch, *rest: counts.append(len(batch)) or measure(batch, *rest))
+
+    def computed(folder, fs=25_600):
+        counts.clear()
+        table = rulnb.extract_features(rulnb.read_runs(folder, fs=fs, interval=60)[0])
+        return sum(counts), table
+
+    assert computed(write_snapshots(tmp_path / "first", fleet[0], 10))[0] == 10
+    grown = write_snapshots(tmp_path / "moved and grown", fleet[0], 13)
+    count, table = computed(grown)
+    assert count == 3 and computed(grown)[1].equals(table)
+    (grown / "take_2.csv").write_text((grown / "take_2.csv").read_text().replace("0.1", "0.9"))
+    count, edited = computed(grown)
+    assert count == 1 and edited.h_rms[2] > table.h_rms[2]
+    assert computed(grown, fs=12_800)[0] == 13
+
+
+def test_two_runs_share_a_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("RULNB_CACHE", str(tmp_path))
+    (run,) = rulnb.simulate(1, samples=512)
+    with ThreadPoolExecutor(4) as pool:
+        tables = list(pool.map(lambda _: rulnb.extract_features(run, jobs=2), range(4)))
+    assert all(np.allclose(table, rulnb.extract_features(run, cache=False)) for table in tables)
+
+
+def test_a_saved_table_comes_back_whole(tmp_path, fleet):
+    trend = rulnb.Run.from_table(
+        pd.DataFrame({"date": pd.date_range("2025-01-01", periods=3), "rms": 1.0, "regime": "a"})
+    )
+    runs = [fleet[0], replace(fleet[1].head(9), remarks=("cut",)), trend]
+    save_runs(runs, tmp_path / "features.parquet")
+    for run, back in zip(runs, rulnb.read_runs(tmp_path / "features.parquet"), strict=True):
+        assert (back.identity, back.rig, back.failed, back.remarks) == (run.identity, run.rig, run.failed, run.remarks)
+        pd.testing.assert_frame_equal(back.table, run.table)
+        pd.testing.assert_frame_equal(back.log, run.log, check_dtype=False)
+
+
+def test_a_newer_or_damaged_table_is_refused(tmp_path):
+    table, path = pq.read_table(ROOT / "data/xjtu.parquet"), tmp_path / "features.parquet"
+    pq.write_table(table.replace_schema_metadata({"rulnb": json.dumps({"format": 2})}), path)
+    with pytest.raises(rulnb.InputError, match="format 2"):
+        rulnb.read_runs(path)
+    raw = bytearray(shutil.copy(ROOT / "data/xjtu.parquet", path).read_bytes())
+    raw[50_000] ^= 1
+    path.write_bytes(raw)
+    with pytest.raises(rulnb.InputError, match="cannot open"):
+        rulnb.read_runs(path)
+
+
+def test_shipped_tables_are_what_the_code_computes(unpack):
+    raw = rulnb.read_runs(unpack("femto_2_7") / "femto/Full_Test_Set/Bearing2_7")[0]
+    (shipped,) = [run for run in rulnb.read_runs(ROOT / "data/femto.parquet") if run.identity == raw.identity]
+    assert np.isclose(rulnb.extract_features(raw), shipped.table, rtol=1e-5, atol=1e-9).mean() > 0.999
