@@ -46,7 +46,7 @@ def test_contract(method, fleet, tmp_path):
     assert given.life_left.between(0, 1).all() and frame.action.map(ACTIONS.index).is_monotonic_increasing
     life = model.distribution(run)
     assert np.allclose(life.quantile(0.75), frame.rul_q75_h, equal_nan=True)
-    assert np.allclose(life.cdf(frame.rul_q75_h)[frame.rul_q75_h > frame.rul_q50_h], 0.75, atol=0.01)
+    assert not (life.cdf(frame.rul_q75_h) < 0.749).any() and not (life.cdf(0.99 * frame.rul_q75_h - 1e-9) > 0.75).any()
 
     pd.testing.assert_frame_equal(fitted(method, training).predict(run), frame, check_exact=True)
     model.save(tmp_path)

@@ -32,7 +32,7 @@ def test_everything_matches_scipys_inverse_gaussian_into_the_tails(margin, drift
 def test_against_simulated_first_passages(drift, drift_sd, margin_sd):
     rng, n, step, sigma = np.random.default_rng(0), 20_000, 0.02, 0.6
     gap, drifts = (
-        scipy.stats.truncnorm.rvs(-1 / (margin_sd or 1e-9), 9, 1, margin_sd or 1e-9, n, rng),
+        scipy.stats.truncnorm.rvs(-1 / (margin_sd or 1e-9), 9, 1, margin_sd or 1e-9, n, random_state=rng),
         rng.normal(drift, drift_sd, n),
     )
     crossed, share = np.zeros(n, bool), []

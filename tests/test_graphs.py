@@ -24,7 +24,7 @@ def test_algorithm_2_equals_the_dense_one(n, dimensions, causal, seed):
 
 def test_algorithm_1_by_hand():
     x = np.array([0.0, 1, 1, 1, 2, 9, 4, 4, 8, 1, 1, 1])
-    # Node 0 wraps round to 9, 10 and 11. Its six time neighbours are at distance 1, and the nearest others at 2, 4 and 4.
+    # Node 0 wraps round to 9, 10 and 11. Its time neighbours are at distance 1, and the nearest others at 2, 4 and 4.
     inverse = np.array([0, 1, 1, 1, 1 / 2, 0, 1 / 4, 1 / 4, 0, 1, 1, 1])
     assert matrix(rulnb.build_graph(x, causal=False))[0] == pytest.approx(np.r_[0.1, 0.9 * inverse[1:] / 7], abs=1e-5)
 

@@ -45,7 +45,8 @@ def test_imports_follow_the_data_flow_with_no_cycle():
     [
         ("import rulnb.jobs.command", {"numpy", "pandas", "papermill"}),
         (
-            "import rulnb, rulnb.jobs.steps; runs = rulnb.simulate(5, samples=64); rulnb.load_forecaster().predict(runs[0]);"
+            "import rulnb, rulnb.jobs.steps; runs = rulnb.simulate(5, samples=64);"
+            "rulnb.load_forecaster().predict(runs[0]);"
             "rulnb.evaluate('default,age,forest,wiener', runs, preset='quick')",
             {"torch"},
         ),

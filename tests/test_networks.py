@@ -117,15 +117,15 @@ def test_aagl_has_the_papers_sizes_and_uses_the_edge_weights():
 def test_each_sequence_network_learns(network):
     with repeatable():
         net = rulnb.AaglNet(network, small=True)
-    train_in_phases(net, [(NODES, 1 - INDEX)], [([0, 1, 2], Schedule(60, 0.01))])
+    train_in_phases(net, [(NODES, 1 - INDEX)], [([0, 1, 2], Schedule(60, 0.01, anneal=True))])
     with torch.no_grad():
         assert np.abs(net.at(NODES, np.arange(90))[:, 0] - (1 - INDEX)).mean() < 0.08
 
 
 @pytest.mark.parametrize("network", CLASSIFIERS)
 def test_each_classifier_learns_the_stages(network):
-    classifier = rulnb.StageClassifier(network=network, preset="quick").fit([INDEX], [STAGE])
-    assert np.mean(classifier.predict(INDEX) == STAGE) > 0.75
+    classifier = rulnb.StageClassifier(network=network).fit([INDEX], [STAGE])
+    assert np.mean(classifier.predict(INDEX) == STAGE) > 0.9
 
 
 def test_training_steps_stay_on_their_device():

@@ -22,7 +22,7 @@ from ..tools.basics import MAX_CHANNELS, MAX_FILE_BYTES, MAX_SAMPLES, MAX_SNAPSH
 # %% auto #0
 __all__ = ['SNAPSHOT_SUFFIXES', 'snapshot_series', 'snapshot_run']
 
-# %% ../../nbs/data/snapshots.ipynb #e2973850
+# %% ../../nbs/data/snapshots.ipynb #5dd9997f
 SNAPSHOT_SUFFIXES = (".csv", ".tsv", ".txt", ".wav", ".npy", ".mat", ".parquet")
 _NOT_A_CHANNEL = (
     r"(t|time|zeit|timestamp|date|datetime|seconds|index|idx|sample|n|rpm|speed|temp|temperature)(_\w{1,3})?"
@@ -55,7 +55,7 @@ def _read_file(path: Path, decimal: str | None) -> tuple[pd.DataFrame, float | N
                 rate, x = scipy.io.wavfile.read(path)
             full_scale = 1 if x.dtype.kind == "f" else 2 ** (8 * x.itemsize - 1)
             return _array_frame(x).astype(float) / full_scale - (x.dtype.kind == "u"), float(rate)
-        arrays = {name: x for name, x in scipy.io.loadmat(path).items() if np.asarray(x).dtype.kind in "fiu"}
+        arrays = {name: x for name, x in scipy.io.loadmat(path).items() if name[0] != "_" and x.dtype.kind in "fiu"}
         rates = [
             float(x.item()) for name, x in arrays.items() if x.size == 1 and re.fullmatch(r"fs|sampl.*rate", name, re.I)
         ]

@@ -87,7 +87,11 @@ def _known_columns(frame: pd.DataFrame, options: Options) -> pd.DataFrame:
     result.attrs["from_new"] = from_new or any(role.startswith("age") for role in options.named_columns)
     return result
 
-# %% ../../nbs/data/trends.ipynb #4d9e8004
+# %% ../../nbs/data/trends.ipynb #60c5a28d
+def _tidy(names: pd.Series) -> pd.Series:
+    return names.str.normalize("NFC").str.replace("[\\s\\x00\xa0]+", " ", regex=True).str.strip()
+
+
 def split_bearings(frame: pd.DataFrame, default_name: str, options: Options) -> list[tuple[str, str, pd.DataFrame]]:
     "The name, condition and rows of each bearing in a table."
     if any(frame.index.names) or frame.index.dtype.kind == "M":
@@ -97,7 +101,7 @@ def split_bearings(frame: pd.DataFrame, default_name: str, options: Options) -> 
     keep = np.r_[np.ones(len(frame) - len(summary), bool), ~summary.to_numpy(bool)]
     frame = _known_columns(frame[keep], options).reset_index(drop=True)
     require(len(frame), "the table has no rows of values")
-    keys = frame.reindex(columns=["bearing", "condition"]).astype("str").fillna("").apply(lambda c: c.str.strip())
+    keys = frame.reindex(columns=["bearing", "condition"]).astype("str").fillna("").apply(_tidy)
     if "bearing" in frame:
         require((keys["bearing"] != "").all(), f"row {(keys['bearing'] == '').idxmax() + 1} names no bearing")
     conditions = keys.drop_duplicates()["bearing"].value_counts()

@@ -14,7 +14,7 @@ from ..tools.basics import Array
 # %% auto #0
 __all__ = ['ACTIONS', 'NOTICE_INTERVALS', 'FAILURE_COST', 'notice_hours', 'choose_actions', 'pulled']
 
-# %% ../../nbs/forecast/19_decisions.ipynb #f382e43f
+# %% ../../nbs/forecast/19_decisions.ipynb #58ab9b7a
 ACTIONS = ("run", "watch", "plan", "replace")
 NOTICE_INTERVALS = 3  # the default notice
 FAILURE_COST = 10.0
@@ -35,8 +35,8 @@ def choose_actions(
         at_stake = life.life_left if learns else within_h / (life.age_h + within_h)
         return np.asarray((failure_cost - 1) * life.cdf(within_h) > at_stake)
 
-    worn = (health >= 0.5) | (life.cdf(notice_h + step_h) > 0.5) | (not learns)
-    replace, plan = due(notice_h + step_h) & worn, due(_PLAN_AHEAD * notice_h + step_h) & ((stage > 0) | worn)
+    worn = (health >= 0.5) | (life.cdf(notice_h) > 0.5) | (not learns)
+    replace, plan = due(notice_h + 2 * step_h) & worn, due(_PLAN_AHEAD * notice_h + 2 * step_h) & ((stage > 0) | worn)
     return np.select([replace, plan, stage > 0], [3, 2, 1], 0)
 
 # %% ../../nbs/forecast/19_decisions.ipynb #59492ce4

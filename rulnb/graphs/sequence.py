@@ -69,7 +69,7 @@ class Nodes:
             hops.insert(0, (sent(places.reshape(weights.shape)), sent(weights)))
         return Batch(sent(self.x[needed]), hops, sent(windows.reshape(-1, STEPS)), sent(self.stage[self.windows[ends]]))
 
-# %% ../../nbs/graphs/sequence.ipynb #f9444538
+# %% ../../nbs/graphs/sequence.ipynb #f9fd9574
 class GraphLayer(nn.Module):
     "A weighted graph convolution: GraphSAGE, or with `sage=False`, GCN."
 
@@ -125,6 +125,8 @@ class SequenceNet(nn.Module):
             layers = [m for a, b in pairwise([1, *widths[1:-1]]) for m in (nn.Conv1d(a, b, 3, padding=1), nn.ReLU())]
             last = nn.Flatten(), nn.Linear(widths[-2] * widths[0], width), nn.ReLU()
             self.local = nn.Sequential(nn.Unflatten(1, (1, -1)), *layers, *last)
+            for weight in (parameter for parameter in self.local.parameters() if parameter.ndim > 1):
+                nn.init.kaiming_uniform_(weight, nonlinearity="relu")  # as in the graph layers
         self.lstms = nn.ModuleList([_lstm(*pair) for pair in pairwise([width, *hidden])])
         self.attention = StageAttention(hidden[-1]) if hidden else None
         self.dropout, self.head = nn.Dropout(dropout), nn.Linear(2 * hidden[-1] if hidden else width, outputs)

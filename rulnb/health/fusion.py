@@ -62,7 +62,7 @@ def smooth(x: Array, window: int = 21, centred: bool = False) -> Array:
         return np.asarray(savgol_filter(x, window, 2, mode="nearest"))
     return np.convolve(np.r_[np.full(window - 1, x[0]), x], savgol_coeffs(window, 2, pos=window - 1), "valid")
 
-# %% ../../nbs/health/09_fusion.ipynb #fed783c6
+# %% ../../nbs/health/09_fusion.ipynb #b662b37d
 def rise_table(history: History, columns: Sequence[str] | None = None) -> pd.DataFrame:
     "The features of a history against its own baseline."
     names = list(history.table if columns is None else columns)
@@ -126,7 +126,15 @@ class HealthFusion(Stored):
         width, data = z.shape[1], torch.tensor(z, dtype=torch.float32, device=pick_device(self.device))
         with repeatable(self.seed):
             encoder = nn.Sequential(nn.Linear(width, 64), nn.ReLU(), nn.Linear(64, 1))
-            net = nn.Sequential(encoder, nn.Linear(1, 64), nn.ReLU(), nn.Linear(64, width)).to(data.device)
+            net = nn.Sequential(encoder, nn.Linear(1, 64), nn.ReLU(), nn.Linear(64, width))
+        axis, signs = (
+            torch.tensor(np.linalg.svd(z, full_matrices=False)[2][0], dtype=torch.float32),
+            torch.tensor([1.0, -1.0]),
+        )
+        w1, b1, w2, _, w3, b3, w4, _ = (parameter.data for parameter in net.parameters())
+        w1[:2], b1[:2], w2[0], w3[:2, 0], b3[:2], w4[:] = signs[:, None] * axis, 0, 0, signs, 0, 0
+        w2[0, :2], w4[:, :2] = signs, axis[:, None] * signs  # two units carry the principal component through
+        net.to(data.device)
         train(
             net,
             lambda rng: data[torch.as_tensor(rng.permutation(len(z)))].split(128),

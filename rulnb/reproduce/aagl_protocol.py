@@ -27,7 +27,8 @@ from ..tools.training import Schedule, inference, repeatable
 # %% auto #0
 __all__ = ['LOOK_AHEADS', 'Staged', 'Protocol']
 
-# %% ../../nbs/reproduce/aagl_protocol.ipynb #b12bd5cd
+# %% ../../nbs/reproduce/aagl_protocol.ipynb #c18cf276
+_SCREENED = r"^(?!.*_(mean|wpe1|median|lss|mean_square)$)"  # the five features that the paper's own screen removed
 LOOK_AHEADS = ("scaling", "fitting", "smoothing", "edges", "selection")
 
 
@@ -57,6 +58,7 @@ class Protocol:
         "The index and the mixture's labels of each life."
         own = "fitting" in self.ahead
         tables = [h.table if own else rise_table(h, shared_columns(histories)) for h in histories]
+        tables = [table.filter(regex=_SCREENED) for table in tables]
         tables = [_unit_range(table) for table in tables] if "scaling" in self.ahead else tables
         epochs = {"quick": 5, "standard": 40, "full": 200}[self.preset]
         blank = HealthFusion(epochs=epochs, centred="smoothing" in self.ahead, seed=self.seed, device=self.device)

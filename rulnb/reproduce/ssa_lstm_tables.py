@@ -27,7 +27,7 @@ from ..tools.files import digest
 # %% auto #0
 __all__ = ['subject', 'reproduce_ssa_lstm']
 
-# %% ../../nbs/reproduce/ssa_lstm_tables.ipynb #0112c91a
+# %% ../../nbs/reproduce/ssa_lstm_tables.ipynb #e50e56e0
 _TABLE_1 = [-0.45, -0.71, -0.89, -0.62, 0.28]
 _BASELINE = "last increment"
 
@@ -44,7 +44,12 @@ class _Experiment:
 
     @property
     def examples(self) -> Array:
-        return examples_of(np.log(self.energy) if self.causal else self.index)
+        return examples_of(np.log(self.energy) if self.causal else self.index / self.unit)
+
+    @property
+    def unit(self) -> float:
+        "The LSTM sees the index with its training part scaled to end at 1."
+        return float(self.index[self.cut + WINDOW - 1])
 
     @property
     def cut(self) -> int:
@@ -66,7 +71,7 @@ class _Experiment:
                 .fit(settings)
                 .after(self.examples[:, :-1])
             )
-            predicted = before + np.exp(out) / total if self.causal else out
+            predicted = before + np.exp(out) / total if self.causal else out * self.unit
         steps = np.arange(len(predicted))
         frame = {"snapshot": steps + WINDOW, "actual": self.index[WINDOW:], "predicted": predicted}
         return pd.DataFrame(frame | {"part": np.where(steps < self.cut, "training", "test")})

@@ -62,7 +62,7 @@ def with_weights(net: _Net, weights: Weights, device: str) -> _Net:
 def count_parameters(net: nn.Module) -> int:
     return sum(parameter.numel() for parameter in net.parameters())
 
-# %% ../../nbs/tools/training.ipynb #a8d996c1
+# %% ../../nbs/tools/training.ipynb #5431dcca
 CHECKPOINT_EVERY_S = 20.0
 
 
@@ -91,9 +91,7 @@ def train(
 ) -> list[float]:
     "Train `net`, and return the held-out score after each epoch."
     parameters = list(net.parameters())
-    fused = (
-        {"fused": True} if schedule.optimizer != "NAdam" and parameters[0].device.type != "meta" else {"foreach": True}
-    )
+    fused = {"fused": True} if schedule.optimizer != "NAdam" and not parameters[0].is_meta else {}
     optimizer = getattr(torch.optim, schedule.optimizer)(
         parameters, schedule.rate, weight_decay=schedule.weight_decay, **fused
     )
@@ -124,7 +122,7 @@ def train(
                 optimizer.zero_grad()
                 loss(batch).backward()
                 if schedule.clip:
-                    nn.utils.clip_grad_norm_(parameters, schedule.clip, foreach=True)
+                    nn.utils.clip_grad_norm_(parameters, schedule.clip)
                 optimizer.step()
             if held_out:
                 net.eval()
