@@ -34,7 +34,8 @@ def test_a_bad_snapshot_gets_no_hours(fleet, spoil, note):
     x[20] = spoil(x[20])
     frame = model.predict(rulnb.Run.from_waveforms(x, 25_600, 1))
     assert frame.rul_q50_h.isna().tolist() == [i == 20 for i in range(40)]
-    assert note in frame.note[20] and frame.action[20] != "run" and (frame.stage == "healthy").all()
+    assert note in frame.note[20] and (frame.stage == "healthy").all()
+    assert frame.action[19:22].tolist() == ["run", "watch", "run"]
 
 
 def test_short_empty_and_resampled_files_are_set_aside(tmp_path):

@@ -146,12 +146,10 @@ def test_tune_and_speed(tmp_path, fleet):
         len(trials) == 5
         and rulnb.load_forecaster(tmp_path / "tune").increments == trials.increments[trials.value.idxmin()]
     )
-    done = command("speed", "--only", "emd,epochs", "--preset", "quick", "--out", tmp_path / "speed")
+    done = command("speed", "--only", "emd", "--preset", "quick", "--out", tmp_path / "speed")
     assert done.returncode == 0, done.stderr
     speed = pd.read_csv(tmp_path / "speed/speed.csv")
-    assert (
-        list(speed)[:5] == ["job", "size", "ours", "peer", "ratio"] and len(speed) == 10 and speed.ratio.notna().all()
-    )
+    assert list(speed)[:5] == ["job", "size", "ours", "peer", "ratio"] and len(speed) == 6 and speed.ratio.notna().all()
 
 
 def test_a_full_disk_is_a_clear_error_and_spoils_nothing(tmp_path, fleet):

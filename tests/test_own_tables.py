@@ -82,6 +82,7 @@ def test_a_single_column_and_columns_named_by_option(tmp_path):
         (TABLE, {"interval": "fortnightly"}, "not a duration"),
         (TABLE, {"interval": 0}, "positive"),
         (TABLE.head(0), {}, "no rows"),
+        (TABLE, {"interval": 60}, "--interval disagrees"),
         (TABLE.assign(minute=range(20)), {"interval": 600}, "--interval disagrees"),
     ],
 )
@@ -105,6 +106,17 @@ def test_bearings_csv_gives_lives_geometry_and_starting_age(tmp_path):
         (tmp_path / "bearings.csv").write_text(text)
         with pytest.raises(rulnb.InputError, match=message):
             rulnb.read_runs(tmp_path)
+
+
+def test_a_feature_table_comes_back_through_csv(tmp_path, fleet):
+    fleet[0].table.to_csv(tmp_path / "features.csv", index=False)
+    (run,) = rulnb.read_runs(tmp_path / "features.csv", interval=60)
+    pd.testing.assert_frame_equal(run.table, fleet[0].table, check_like=True)
+
+
+def test_units_and_frequencies_in_names_make_no_extra_channels():
+    frame = pd.DataFrame({"rms_g": RMS, "Kurtosis": 0.1, "RMS frequency": 900})
+    assert list(rulnb.Run.from_table(frame, 60).table) == ["g_kurtosis", "g_rms"]
 
 
 def test_one_name_under_two_conditions_is_two_bearings():

@@ -11,7 +11,7 @@ import pandas as pd
 from ..tools.basics import Array, InputError, require
 
 # %% auto #0
-__all__ = ['Duration', 'hours', 'parse_times', 'usual_steps', 'operating_log', 'timed_log']
+__all__ = ['Duration', 'hours', 'parse_times', 'usual_steps', 'operating_log', 'check_interval', 'timed_log']
 
 # %% ../../nbs/data/clock.ipynb #5f9df7bc
 Duration = float | str
@@ -56,7 +56,7 @@ def parse_times(values: pd.Series, dates: str | None = None) -> pd.Series:
     require(times.notna().all(), f"{text[times.isna().idxmax()]!r} is not a date")
     return times.dt.tz_localize(None)
 
-# %% ../../nbs/data/clock.ipynb #cee45a05
+# %% ../../nbs/data/clock.ipynb #f56faf49
 def usual_steps(age_h: Array) -> Array:
     "At each snapshot, the median of the last nine forward steps; NaN until there has been one."
     steps = pd.Series(np.diff(age_h, prepend=np.nan))
@@ -76,7 +76,20 @@ def operating_log(clock_h: Array, gaps_are_stops: bool, interval_h: float | None
     return pd.DataFrame({"age_h": age_h, "skip": skip, "remark": np.where(gap & ~rebound, remark, "")})
 
 
+def check_interval(clock_h: Array, interval_h: float | None) -> None:
+    "Refuse an interval that the data's own clock contradicts."
+    steps = np.diff(clock_h)
+    if interval_h and (steps > 0).any():
+        step_h = np.median(steps[steps > 0])
+        require(
+            0.45 < step_h / interval_h < 2.2,
+            f"--interval disagrees with the data, whose snapshots are {step_h * 3600:g} s apart",
+        )
+
+
 def timed_log(times: pd.Series, interval_h: float | None = None) -> pd.DataFrame:
     "A run's log from the timestamps of its snapshots."
     stamps = times.to_numpy("datetime64[us]")
-    return operating_log((stamps - stamps[0]) / np.timedelta64(1, "h"), True, interval_h).assign(time=stamps)
+    clock_h = (stamps - stamps[0]) / np.timedelta64(1, "h")
+    check_interval(clock_h, interval_h)
+    return operating_log(clock_h, True, interval_h).assign(time=stamps)

@@ -58,7 +58,7 @@ def distinct(runs: Sequence[Run]) -> list[Run]:
 def _begin_alike(one: Run, other: Run) -> bool:
     return one is other or bool(extract_features(one.head(1)).equals(extract_features(other.head(1))))
 
-# %% ../../nbs/forecast/contract.ipynb #b4ce9030
+# %% ../../nbs/forecast/contract.ipynb #158ed762
 FEW_FAILURES = 4
 MODEL_FILE = "model.safetensors"
 _WIDE = np.exp([NormalDist().inv_cdf(p) for p in LEVELS])
@@ -148,9 +148,8 @@ class Forecaster(Stored):
         self._with_input(history.run)
         self._check(history)
         checked = history.checked.iloc[first:]
-        latest = (
-            np.cumsum(history.checked["used"].to_numpy())[first:] - 1
-        )  # a snapshot that is set aside repeats this one
+        # a snapshot that is set aside repeats this one
+        latest = np.cumsum(history.checked["used"].to_numpy())[first:] - 1
         start = max(int(latest[0]), 0)
         values, quantiles = np.full((4, len(checked)), np.nan), np.full((len(checked), len(LEVELS)), np.nan)
         note = np.array(checked["note"], dtype=object)
@@ -168,7 +167,9 @@ class Forecaster(Stored):
         columns = {"bearing": history.run.label, "snapshot": checked.index, "age_h": life.age_h, "health": health}
         columns["stage"] = np.array([*STAGES, ""])[np.nan_to_num(stage, nan=3).astype(int)]
         columns |= dict(zip(REPORTED, life.quantile(list(REPORTED.values())).T)) | {"life_left": life_left}
-        columns["action"] = np.array(ACTIONS)[np.maximum.accumulate(np.fmax(action, doubtful).astype(int))]
+        columns["action"] = np.array(ACTIONS)[
+            np.maximum(np.maximum.accumulate(np.nan_to_num(action).astype(int)), doubtful)
+        ]
         return pd.DataFrame(columns | {"note": note}), life
 
     def _completed(
@@ -196,8 +197,8 @@ class Forecaster(Stored):
     def predict(
         self,
         run: Run,
-        notice: Duration
-        | None = None,  # how long a change takes to arrange: seconds, or "48h"; three intervals by default
+        # how long a change takes to arrange: seconds, or "48h"; three intervals by default
+        notice: Duration | None = None,
         failure_cost: float = FAILURE_COST,  # of a failure, in planned changes
     ) -> pd.DataFrame:
         "The columns of `forecast.csv`, a row per snapshot."

@@ -28,7 +28,7 @@ from ..tools.files import Shelf
 # %% auto #0
 __all__ = ['Monitor']
 
-# %% ../../nbs/forecast/monitor.ipynb #13101eb5
+# %% ../../nbs/forecast/monitor.ipynb #58fcbc3e
 _FORMAT = 1
 _KEPT_WAVEFORMS = 3  # a waveform model takes the median of this many
 
@@ -59,7 +59,7 @@ class Monitor:
         self._columns: list[str] = []
         self._values: Array = np.empty((0, 0))
         self._recent: dict[int, Array] = {}
-        self._count, self._action = 0, "run"
+        self._count, self._action, self._memo = 0, "run", dict[str, Any]()
         for block in count(0, 1000) if self._shelf else ():
             entries = self._shelf.get([str(i) for i in range(block, block + 1000)]) if self._shelf else {}
             for entry in map(json.loads, entries.values()):
@@ -98,9 +98,13 @@ class Monitor:
         self, snapshot: npt.ArrayLike | Mapping[str, float], facts: dict[str, Any]
     ) -> tuple[Run, Array | None]:
         if isinstance(snapshot, Mapping | pd.Series):
-            row = pd.DataFrame([dict(snapshot)])
-            named = any(str(name).endswith("_imf1") for name in row)  # a row of rulnb's own feature table
-            return Run(self.name, pd.DataFrame({"age_h": [0.0]}), table=row) if named else Run.from_table(row, 1), None
+            values = dict(snapshot)
+            places = pd.DataFrame([range(1, len(values) + 1)], columns=list(values))  # to learn what each name means
+            named = pd.DataFrame(Run.from_table(places, 1).table)
+            row = pd.DataFrame(
+                [[list(values.values())[int(k) - 1] for k in named.iloc[0]]], columns=named.columns, dtype=float
+            )
+            return Run(self.name, pd.DataFrame({"age_h": [0.0]}), table=row), None
         require(self.rig.fs, "give the monitor the sampling rate, fs")
         x = np.asarray(snapshot, dtype=float)
         run = Run.from_waveforms(x[None], self.rig.fs or 0, 1, channels=self.channels)
@@ -110,8 +114,8 @@ class Monitor:
 
     def update(
         self,
-        snapshot: npt.ArrayLike
-        | Mapping[str, float],  # a waveform shaped (samples, channels), or a trend row: {"rms": 0.4}
+        # a waveform shaped (samples, channels), or a trend row: {"rms": 0.4}
+        snapshot: npt.ArrayLike | Mapping[str, float],
         time: Any = None,  # its timestamp
         rpm: float | None = None,  # where the speed varies
         regime: str | None = None,
@@ -133,9 +137,11 @@ class Monitor:
         self._append(entry)
         try:
             recent = self._recent if x is None or not self.model.needs_waveforms else self._recent | {i: x}
-            history = History(self._run(one.waveforms, recent))
+            history = History(self._run(one.waveforms, recent), self._memo)
             row = self.model.assess(history, i, *self.policy)[0].iloc[0].copy()
-            row["action"] = entry["action"] = max(row["action"], self._action, key=ACTIONS.index)
+            only_doubt = row["action"] == "watch" and row["stage"] in ("healthy", "")  # lasts for this row alone
+            row["action"] = max(row["action"], self._action, key=ACTIONS.index)
+            entry["action"] = self._action if only_doubt else row["action"]
             stored = {str(i): json.dumps(entry).encode()}
             if i in recent and history.checked["used"].iloc[i]:
                 stored[f"waveform {len(history) % _KEPT_WAVEFORMS}"] = (
@@ -147,7 +153,7 @@ class Monitor:
             self._count = i  # a snapshot that was refused leaves no trace
             raise
         self._action, self._recent = (
-            row["action"],
+            str(entry["action"]),
             {k: recent[k] for k in history.rows[-_KEPT_WAVEFORMS:].tolist() if k in recent},
         )
         return row.rename(i)

@@ -25,7 +25,7 @@ from ..tools.training import Schedule, Weights, inference, repeatable, train, we
 # %% auto #0
 __all__ = ['CLASSIFIERS', 'StageClassifier']
 
-# %% ../../nbs/health/classifier.ipynb #0d85a421
+# %% ../../nbs/health/classifier.ipynb #ba2bbdc0
 CLASSIFIERS = ("gcn-lstm", "cnn", "gcn", "cnn-lstm")
 _TASKS = ((32, 6, 1e-4), (64, 8, 1.5e-4))  # graph channels, LSTM layers, learning rate
 
@@ -80,13 +80,13 @@ class StageClassifier(Stored):
     def _nets(self) -> list[SequenceNet]:
         return [with_weights(self._net(task), w, pick_device(self.device)) for task, w in enumerate(self.weights_)]
 
-    def decisions(self, index: Array) -> Array:
+    def decisions(self, index: Array, first: int = 0) -> Array:
         "Each network's own answer, shaped (2, snapshots): past healthy, and past slight."
         nodes = self._nodes(index)
         with inference():
-            return np.array([net.at(nodes, np.arange(len(index))).argmax(1) for net in self._nets])
+            return np.array([net.at(nodes, np.arange(first, len(index))).argmax(1) for net in self._nets])
 
-    def predict(self, index: Array) -> Array:
-        "0 healthy, 1 slight or 2 severe."
-        degraded, severe = self.decisions(index)
+    def predict(self, index: Array, first: int = 0) -> Array:
+        "0 healthy, 1 slight or 2 severe, for the snapshots from `first` on."
+        degraded, severe = self.decisions(index, first)
         return np.asarray(degraded * (1 + severe))

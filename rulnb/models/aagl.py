@@ -30,7 +30,7 @@ from ..tools.training import Schedule, Weights, inference, repeatable, weights_o
 # %% auto #0
 __all__ = ['Aagl']
 
-# %% ../../nbs/models/15_aagl.ipynb #7db7b73d
+# %% ../../nbs/models/15_aagl.ipynb #54bdc75a
 @dataclass(kw_only=True, eq=False)
 class Aagl(PointForecaster):
     "The AAGL paper's chain, made causal."
@@ -86,9 +86,12 @@ class Aagl(PointForecaster):
         return [with_weights(self._net(), member, pick_device(self.device)) for member in self.members_]
 
     def _forecast(self, history: History, first: int) -> Forecast:
-        index = self.fusion_.transform(rise_table(history, self.fusion_.columns_))
-        self.classifier_.device = self.device
-        stage = self.classifier_.predict(index)
+        index, stage = (known[:first] for known in history.memo.get("aagl", (np.empty(0), np.empty(0, int))))
+        start = max(len(index) - self.fusion_.window, 0)
+        fresh = self.fusion_.transform(rise_table(history, self.fusion_.columns_).iloc[start:])
+        index, self.classifier_.device = np.r_[index, fresh[len(index) - start :]], self.device
+        stage = np.r_[stage, self.classifier_.predict(index, len(stage))]
+        history.memo["aagl"] = index, stage
         nodes, rows = self._nodes(index, stage), np.arange(first, len(history))
         with inference():
             life_left = np.mean([net.at(nodes, rows)[:, 0] for net in self._nets], axis=0)

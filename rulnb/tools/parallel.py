@@ -50,7 +50,7 @@ def in_threads(
     with ThreadPoolExecutor(cores(jobs)) as pool:
         yield from progress(pool.map(function, items), label, len(items))
 
-# %% ../../nbs/tools/parallel.ipynb #31572ec1
+# %% ../../nbs/tools/parallel.ipynb #f3437643
 def in_workers(
     function: Callable[..., _Out],
     arguments: Sequence[tuple[Any, ...]],
@@ -58,7 +58,9 @@ def in_workers(
     label: str | None = None,
 ) -> Iterator[_Out]:
     "`function(*each)` in order: in local processes, or on the Dask workers inside `cluster`."
-    if on_cluster():  # joblib's Dask backend returns a batch whole, so go in rounds and keep what has finished
+    if joblib.parallel.get_active_backend()[0].nesting_level:  # already in a worker, which has one core
+        results: Iterable[_Out] = (function(*each) for each in arguments)
+    elif on_cluster():  # joblib's Dask backend returns a batch whole, so go in rounds and keep what has finished
         size = 4 * max(joblib.effective_n_jobs(-1), 1)
         rounds = (arguments[i : i + size] for i in range(0, len(arguments), size))
         results = (r for part in rounds for r in joblib.Parallel(-1)(joblib.delayed(function)(*a) for a in part))
