@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 # %% auto #0
 __all__ = ['plot_predictions', 'plot_scatter', 'plot_errors', 'plot_convergence']
 
-# %% ../../nbs/reproduce/ssa_lstm_figures.ipynb #654999de
+# %% ../../nbs/reproduce/ssa_lstm_figures.ipynb #02dbb8e0
 def _published(predictions: pd.DataFrame) -> pd.DataFrame:
     rows = predictions[predictions["protocol"] == "as_published"].reset_index(drop=True)
     return rows.assign(error=rows["predicted"] - rows["actual"])
@@ -54,7 +54,8 @@ def plot_errors(predictions: pd.DataFrame) -> Figure:
     sns.barplot(rows, x="part", y="size", hue="model", errorbar=None, ax=axes[1], legend=False)
     sns.boxplot(rows, x="part", y="size", hue="model", ax=axes[2], legend=False, fliersize=2)
     for ax, title in zip(axes, ("Figure 11: RMSE", "Figure 11: MAE", "Figure 12: absolute errors")):
-        ax.set(title=title, yscale="log", xlabel="", ylabel="error in the index", ylim=(1e-5, 1))
+        ax.set(title=title, yscale="log", xlabel="", ylabel="error in the index", ylim=(1e-6, 10))
+    axes[0].legend(ncols=2, fontsize="x-small", loc="upper left")
     return figure
 
 
