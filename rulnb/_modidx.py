@@ -171,6 +171,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                  'rulnb/features/statistics.py'),
                                            'rulnb.features.statistics.band_features': ( 'features/statistics.html#band_features',
                                                                                         'rulnb/features/statistics.py'),
+                                           'rulnb.features.statistics.dot': ( 'features/statistics.html#dot',
+                                                                              'rulnb/features/statistics.py'),
                                            'rulnb.features.statistics.frequency_features': ( 'features/statistics.html#frequency_features',
                                                                                              'rulnb/features/statistics.py'),
                                            'rulnb.features.statistics.spectrum': ( 'features/statistics.html#spectrum',

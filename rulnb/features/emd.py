@@ -52,7 +52,7 @@ def _extrema(h: Array, n: int, maxima: Array, minima: Array) -> tuple[int, int]:
         rose, fell = rises >> top, falls >> top
     return n_max, n_min
 
-# %% ../../nbs/features/04_emd.ipynb #f5f2c191
+# %% ../../nbs/features/04_emd.ipynb #b8aef8dc
 @kernel
 def _solve(width: Array, slope: Array, m: int, c: Array, factor: Array) -> None:
     before, det, right = 0.0, 1.0, 0.0
@@ -79,7 +79,7 @@ def _envelope(h: Array, n: int, at: Array, count: int, sign: float, work: Array,
     value, width, slope, c, d = work[0], work[1], work[2], work[3], work[4]
     m = count + 4
     for i in range(count):
-        value[i + 2] = h[np.uint64(at[i + 2])]
+        value[i + 2] = h[np.uint32(at[i + 2])]
     for end, inner, step in ((0, 2, 1), (n - 1, m - 3, -1)):
         first, second = at[inner], at[inner + step] if count > 1 else n - 1 - end
         if sign * h[end] > sign * h[first]:  # the end itself lies outside the envelope
@@ -93,7 +93,6 @@ def _envelope(h: Array, n: int, at: Array, count: int, sign: float, work: Array,
     _solve(width, slope, m, c, d)
     for i in range(m - 1):
         d[i] = (c[i + 1] - c[i]) / (3.0 * width[i])
-    for i in range(m - 1):
         slope[i] -= width[i] * (2.0 * c[i] + c[i + 1]) * (1.0 / 3.0)
     usual = 3 * n // (2 * count)  # always writing this far keeps the loop predictable; the next piece overwrites
     for i in range(1, m - 2):
@@ -105,7 +104,7 @@ def _envelope(h: Array, n: int, at: Array, count: int, sign: float, work: Array,
             sample += LANES
             t += LANES
 
-# %% ../../nbs/features/04_emd.ipynb #3a43f006
+# %% ../../nbs/features/04_emd.ipynb #f2c2c0b2
 _MOST_SIFTS = 1000
 
 
@@ -123,7 +122,7 @@ def _is_imf(h: Array, upper: Array, lower: Array, n: int, n_extrema: int) -> boo
 def _sift_all(signals: Array, sifts: int, until_imf: bool, imfs: Array) -> None:
     n = signals.shape[1]
     h, upper, lower = np.empty(n + 65), np.empty(n + LANES), np.empty(n + LANES)
-    maxima, minima = np.empty(n // 2 + 5, np.int64), np.empty(n // 2 + 5, np.int64)
+    maxima, minima = np.empty(n // 2 + 5, np.int32), np.empty(n // 2 + 5, np.int32)
     work, rest = np.empty((5, n // 2 + 5)), np.empty(n)
     for row in range(len(signals)):
         for i in range(n):

@@ -13,9 +13,14 @@ from ..tools.basics import Array
 from ..tools.kernels import kernel
 
 # %% auto #0
-__all__ = ['BAND_EDGES', 'time_features', 'spectrum', 'frequency_features', 'band_features', 'wavelet_features']
+__all__ = ['BAND_EDGES', 'dot', 'time_features', 'spectrum', 'frequency_features', 'band_features', 'wavelet_features']
 
-# %% ../../nbs/features/03_statistics.ipynb #d1788298
+# %% ../../nbs/features/03_statistics.ipynb #690e4dc5
+def dot(a: Array, b: Array) -> Array:
+    "Along the last axis. Not through BLAS, whose own threads would fight those that work on other snapshots."
+    return np.asarray(np.einsum("...i,...i->...", a, b))
+
+
 def _ratio(top: Array, bottom: Array) -> Array:
     return np.asarray(np.divide(top, bottom, out=np.zeros(np.broadcast(top, bottom).shape), where=bottom > 0))
 
@@ -26,7 +31,7 @@ def _log(x: Array) -> Array:
 
 def _entropy(weights: Array) -> Array:
     share = _ratio(weights, weights.sum(1, keepdims=True))
-    return np.asarray(-np.vecdot(share, _log(share)))
+    return np.asarray(-dot(share, _log(share)))
 
 
 @kernel
@@ -62,7 +67,7 @@ def time_features(x: Array) -> dict[str, Array]:
     edges = low[:, None] + np.arange(1, 64) * ((high - low) / 64)[:, None]
     counts = np.diff([np.searchsorted(row, at) for row, at in zip(ordered, edges)], prepend=0, append=n)
     tenths = x[:, : n // 10 * 10].reshape(len(x), 10, -1)
-    tenth_rms = np.sqrt(np.vecdot(tenths, tenths) / (n // 10))
+    tenth_rms = np.sqrt(dot(tenths, tenths) / (n // 10))
     return {
         "rms": rms,
         "mean": mean,
@@ -81,12 +86,12 @@ def time_features(x: Array) -> dict[str, Array]:
         "impulse_factor": _ratio(peak, absolute),
         "margin_factor": _ratio(peak, root**2),
         "shape_factor": _ratio(rms, absolute),
-        "teager": (np.vecdot(x[:, 1:-1], x[:, 1:-1]) - np.vecdot(x[:, :-2], x[:, 2:])) / (n - 2),
+        "teager": (dot(x[:, 1:-1], x[:, 1:-1]) - dot(x[:, :-2], x[:, 2:])) / (n - 2),
         "entropy": _entropy(counts),
         "rmsee": -(tenth_rms * _log(tenth_rms)).mean(1),
     }
 
-# %% ../../nbs/features/03_statistics.ipynb #e56caef7
+# %% ../../nbs/features/03_statistics.ipynb #7da7ab7f
 BAND_EDGES = (0, 1 / 64, 1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 3 / 4, 1)
 
 
@@ -97,8 +102,8 @@ def spectrum(x: Array) -> Array:
 
 def _centre_and_spread(weights: Array, hz: Array) -> tuple[Array, Array]:
     total = weights.sum(1)
-    centre = _ratio(np.vecdot(weights, hz), total)
-    return centre, np.sqrt(np.maximum(_ratio(np.vecdot(weights, hz * hz), total) - centre**2, 0))
+    centre = _ratio(dot(weights, hz), total)
+    return centre, np.sqrt(np.maximum(_ratio(dot(weights, hz * hz), total) - centre**2, 0))
 
 
 def frequency_features(amplitude: Array, step_hz: float) -> dict[str, Array]:
@@ -115,7 +120,7 @@ def frequency_features(amplitude: Array, step_hz: float) -> dict[str, Array]:
         "spread_hz": _centre_and_spread(power, hz)[1],
         "mean_amplitude": mean,
         "spectral_energy": energy,
-        "spectral_entropy": _ratio(energy * _log(energy) - 2 * np.vecdot(power, log_amplitude), energy),
+        "spectral_entropy": _ratio(energy * _log(energy) - 2 * dot(power, log_amplitude), energy),
         "spectral_flatness": _ratio(np.exp(log_amplitude.mean(1)), mean),
         "spectral_kurtosis": _ratio(m4, m2**2),
         "spectral_skewness": _ratio(m3, m2**1.5),
@@ -125,11 +130,11 @@ def frequency_features(amplitude: Array, step_hz: float) -> dict[str, Array]:
 def band_features(amplitude: Array) -> dict[str, Array]:
     "The variance within each of eight bands."
     bands = np.split(amplitude, (np.array(BAND_EDGES[1:-1]) * amplitude.shape[1]).astype(int), axis=1)
-    return {f"band{k}": np.vecdot(band, band) / 2 for k, band in enumerate(bands, 1)}
+    return {f"band{k}": dot(band, band) / 2 for k, band in enumerate(bands, 1)}
 
-# %% ../../nbs/features/03_statistics.ipynb #d8cf4071
+# %% ../../nbs/features/03_statistics.ipynb #0d0568a5
 def wavelet_features(x: Array) -> dict[str, Array]:
     "The energy per sample in the five lowest bands of a three-level db4 wavelet packet."
     packet = pywt.WaveletPacket(x, "db4", mode="periodization", maxlevel=3, axis=-1)
     bands = (packet[path].data for path in ("aaa", "aad", "add", "ada", "dda"))
-    return {f"wpe{k}": np.vecdot(band, band) / x.shape[1] for k, band in enumerate(bands, 1)}
+    return {f"wpe{k}": dot(band, band) / x.shape[1] for k, band in enumerate(bands, 1)}

@@ -27,7 +27,7 @@ from ..tools.theme import use_theme
 # %% auto #0
 __all__ = ['BadBearings', 'Job']
 
-# %% ../../nbs/jobs/job.ipynb #e457a6c5
+# %% ../../nbs/jobs/job.ipynb #f7151f2d
 class BadBearings(InputError):
     "Raised after the results are written, if some bearings had to be left out."
 
@@ -53,6 +53,7 @@ class Job:
         warnings.filterwarnings(
             "ignore", "A worker stopped"
         )  # joblib replaces one that has grown, as by importing torch
+        warnings.filterwarnings("ignore", "IProgress not found")  # the bars here are text
         self._open = ExitStack()
         self._open.enter_context(cluster(values.get("scheduler")))
         use_theme()

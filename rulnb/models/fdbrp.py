@@ -30,13 +30,13 @@ from ..tools.training import Schedule, Weights, inference, repeatable, train, we
 # %% auto #0
 __all__ = ['row_batch', 'train_on_rows', 'scaled_snapshots', 'Fdbrp']
 
-# %% ../../nbs/models/16_fdbrp.ipynb #a234f07b
+# %% ../../nbs/models/16_fdbrp.ipynb #84ffda3b
 _BATCH = 32
 
 
 def row_batch(picks: Sequence[tuple[Rows, int]], device: torch.device) -> tuple[Tensor, Tensor]:
     "The picked rows and their labels."
-    x, y = np.stack([rows[i] for rows, i in picks]), np.array([rows.label(i) for rows, i in picks], np.float32)
+    x, y = np.array([rows[i] for rows, i in picks]), np.array([rows.label(i) for rows, i in picks], np.float32)
     return torch.from_numpy(x).to(device, non_blocking=True), torch.from_numpy(y).to(device, non_blocking=True)
 
 

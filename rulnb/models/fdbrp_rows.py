@@ -31,7 +31,7 @@ def snapshot_rows(x: Array, width: int, overlap: bool = True) -> Array:
         stream[len(stream) % width :].reshape(-1, width, x.shape[1]).transpose(0, 2, 1), np.float32
     )
 
-# %% ../../nbs/models/fdbrp_rows.ipynb #a702db0f
+# %% ../../nbs/models/fdbrp_rows.ipynb #f0527ff3
 class Rows:
     "A life as one stream of samples with its axes stacked. `rows[i]` is shaped (channels, width)."
 
@@ -46,7 +46,7 @@ class Rows:
         except OSError as error:
             raise InputError(f"cannot write to {tempfile.gettempdir()}: {error.strerror}") from error
         self.channels, self.width, self.overlap, self.life_left = x.shape[1], width, overlap, life_left
-        self._ends = np.cumsum(lengths)
+        self._ends, self._under = np.cumsum(lengths), resample(np.arange(width + 3)[:, None])[:, 0]
 
     def __len__(self) -> int:
         samples = int(self._ends[-1])
@@ -62,8 +62,7 @@ class Rows:
         x = np.frombuffer(self._file.read(4 * self.channels * (stop - start)), np.float32).reshape(-1, self.channels).T
         if not self.overlap:
             return x
-        position = row * self.width % 3 + np.arange(self.width)
-        return x.take(position - position // 3, axis=1)
+        return x.T.take(self._under[row * self.width % 3 :][: self.width], axis=0).T
 
     def label(self, row: int) -> float:
         return float(self.life_left[np.searchsorted(self._ends, self._span(row)[1])])

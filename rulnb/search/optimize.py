@@ -24,7 +24,7 @@ from ..tools.parallel import progress, resumable
 # %% auto #0
 __all__ = ['OPTIMIZERS', 'Objective', 'search', 'sparrow_search', 'best_settings']
 
-# %% ../../nbs/search/optimize.ipynb #8715b4a5
+# %% ../../nbs/search/optimize.ipynb #63339982
 def _pymoo(name: str, dimensions: int, population: int, budget: int, seed: int) -> Optimizer:
     from pymoo.algorithms.soo.nonconvex.ga import GA
     from pymoo.algorithms.soo.nonconvex.pso import PSO
@@ -51,7 +51,7 @@ def _pymoo(name: str, dimensions: int, population: int, budget: int, seed: int) 
 
 
 def _optuna(name: str, dimensions: int, population: int, budget: int, seed: int) -> Optimizer:
-    with warnings.catch_warnings(action="ignore"):  # its progress bars complain of a notebook without widgets
+    with warnings.catch_warnings(action="ignore"):  # it complains of a notebook without widgets
         import optuna
 
     optuna.logging.set_verbosity(optuna.logging.ERROR)
