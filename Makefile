@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
+# The pipeline notebooks need parameters, so pytest runs those.
+RUN_NOTEBOOKS := RULNB_QUIET=1 OMP_NUM_THREADS=1 nbdev-test --n-workers 2 --skip-folder-re '^[_.]|pipelines'
 
 .PHONY: demo test lab lint sync export outputs docs gpu pretrained
 
@@ -9,8 +11,7 @@ demo: .venv/.lab
 
 test: .venv/.dev lint sync
 	pytest -n 2 --dist worksteal
-	RULNB_QUIET=1 OMP_NUM_THREADS=1 nbdev-test --n-workers 2
-
+	$(RUN_NOTEBOOKS)
 lab: .venv/.lab
 	jupyter lab nbs/01_tour.ipynb
 
@@ -30,7 +31,7 @@ export: .venv/.dev
 	nbdev-export
 
 outputs: .venv/.dev
-	RULNB_QUIET=1 OMP_NUM_THREADS=1 nbdev-test --n-workers 2 --save --skip-folder-re '^[_.]|pipelines'
+	$(RUN_NOTEBOOKS) --save
 	nbdev-clean
 
 docs: .venv/.dev
