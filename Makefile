@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 # The pipeline notebooks need parameters, so pytest runs those.
-RUN_NOTEBOOKS := RULNB_QUIET=1 OMP_NUM_THREADS=1 nbdev-test --n-workers 2 --skip-folder-re '^[_.]|pipelines'
+RUN_NOTEBOOKS := RULNB_QUIET=1 RULNB_JOBS=1 OMP_NUM_THREADS=1 nbdev-test --n-workers 2 --skip-folder-re '^[_.]|pipelines'
 
 .PHONY: demo test lab lint sync export outputs docs gpu pretrained
 

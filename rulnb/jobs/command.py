@@ -11,9 +11,11 @@ import io
 import json
 import logging
 import shutil
+import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -97,18 +99,31 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 # %% ../../nbs/jobs/command.ipynb #4629bc5d
+@contextmanager
+def _kernel() -> Iterator[Any]:
+    from jupyter_client.manager import KernelManager
+
+    class ThisInterpreter(KernelManager):
+        def format_kernel_cmd(self, extra_arguments: list[str] | None = None) -> list[str]:
+            python = [sys.executable, "-P", "-W", "ignore:IProgress not found", "-m", "ipykernel_launcher"]
+            quiet = ["--HistoryManager.enabled=False", "--log-level=CRITICAL"]
+            return [*python, "-f", self.connection_file, *quiet, "--IPKernelApp.exec_lines=import rulnb.jobs.steps"]
+
+    manager = ThisInterpreter(client_class="jupyter_client.AsyncKernelClient", shutdown_wait_time=0.2)
+    # the cells' output comes through papermill
+    manager.start_kernel(stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    try:
+        yield manager
+    finally:
+        manager.shutdown_kernel()
+
+
 def run_pipeline(command: str, parameters: dict[str, Any]) -> None:
     "Execute a pipeline notebook, and leave it in the folder `out`."
-    import papermill
-    from jupyter_client.manager import AsyncKernelManager
-
-    class ThisInterpreter(AsyncKernelManager):
-        def format_kernel_cmd(self, extra_arguments: list[str] | None = None) -> list[str]:
-            quiet = ["--HistoryManager.enabled=False", "--log-level=CRITICAL"]
-            return [sys.executable, "-P", "-m", "ipykernel_launcher", "-f", self.connection_file, *quiet]
-
     logging.getLogger("papermill").setLevel(logging.CRITICAL)
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, _kernel() as kernel:
+        import papermill
+
         executed, failure = Path(scratch) / "executed.ipynb", None
         try:
             papermill.execute_notebook(
@@ -120,7 +135,7 @@ def run_pipeline(command: str, parameters: dict[str, Any]) -> None:
                 log_output=True,
                 stdout_file=sys.stdout,
                 stderr_file=sys.stderr,
-                kernel_manager_class=ThisInterpreter,
+                km=kernel,
             )
         except papermill.PapermillExecutionError as error:
             if error.ename == "InputError":

@@ -62,6 +62,25 @@ def with_weights(net: _Net, weights: Weights, device: str) -> _Net:
 def count_parameters(net: nn.Module) -> int:
     return sum(parameter.numel() for parameter in net.parameters())
 
+# %% ../../nbs/tools/training.ipynb #9800cfa2
+@contextmanager
+def _lean(net: nn.Module) -> Iterator[list[nn.Parameter]]:
+    "What the optimizer should step, for the length of a training."
+    parameters = list(net.parameters())
+    if not parameters[0].is_cpu:  # cuDNN lays out an LSTM's weights itself
+        yield parameters
+        return
+    vector, sizes = nn.Parameter(nn.utils.parameters_to_vector(parameters)), [p.numel() for p in parameters]
+    vector.grad = torch.zeros_like(vector)
+    for parameter, value, gradient in zip(parameters, vector.data.split(sizes), vector.grad.split(sizes)):
+        parameter.data, parameter.grad = value.view_as(parameter), gradient.view_as(parameter)
+    torch.set_flush_denormal(True)
+    try:
+        yield [vector]
+    finally:
+        torch.set_flush_denormal(False)
+        net.zero_grad()
+
 # %% ../../nbs/tools/training.ipynb #5431dcca
 CHECKPOINT_EVERY_S = 20.0
 
@@ -90,16 +109,10 @@ def train(
     label: str | None = None,  # for a progress bar
 ) -> list[float]:
     "Train `net`, and return the held-out score after each epoch."
-    parameters = list(net.parameters())
-    fused = {"fused": True} if schedule.optimizer != "NAdam" and not parameters[0].is_meta else {}
-    optimizer = getattr(torch.optim, schedule.optimizer)(
-        parameters, schedule.rate, weight_decay=schedule.weight_decay, **fused
-    )
     state: dict[str, Any] = {"epoch": 0, "scores": [], "best": None}
     if checkpoint and checkpoint.exists():
         state = torch.load(checkpoint, map_location="cpu", weights_only=True)
         net.load_state_dict(state["net"])
-        optimizer.load_state_dict(state["optimizer"])
     scores, saved_at = state["scores"], time.monotonic()
 
     def save() -> None:
@@ -107,7 +120,13 @@ def train(
             with atomic(checkpoint) as partial, partial.open("wb") as file:
                 torch.save(state | {"net": net.state_dict(), "optimizer": optimizer.state_dict()}, file)
 
-    with repeatable():
+    with repeatable(), _lean(net) as parameters:
+        fused = {"fused": True} if schedule.optimizer != "NAdam" and not parameters[0].is_meta else {}
+        optimizer = getattr(torch.optim, schedule.optimizer)(
+            parameters, schedule.rate, weight_decay=schedule.weight_decay, **fused
+        )
+        if "optimizer" in state:
+            optimizer.load_state_dict(state["optimizer"])
         for epoch in progress(range(state["epoch"], schedule.epochs), label, schedule.epochs - state["epoch"]):
             if scores and schedule.patience and len(scores) - 1 - np.argmin(scores) >= schedule.patience:
                 break
@@ -119,7 +138,7 @@ def train(
                 optimizer.param_groups[0]["lr"] = schedule.rate * float(1 + np.cos(np.pi * epoch / schedule.epochs)) / 2
             net.train()
             for batch in batches(rng):
-                optimizer.zero_grad()
+                optimizer.zero_grad(set_to_none=False)
                 loss(batch).backward()
                 if schedule.clip:
                     nn.utils.clip_grad_norm_(parameters, schedule.clip)
