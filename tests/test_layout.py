@@ -19,7 +19,7 @@ LESSONS = sorted((path for path in NOTEBOOKS if path.name[0].isdigit()), key=lam
 def prose(path):
     if path.suffix == ".md":
         return path.read_text()
-    return "\n".join(
+    return "\n\n".join(
         "".join(cell["source"]) for cell in json.loads(path.read_text())["cells"] if cell["cell_type"] == "markdown"
     )
 

@@ -5,6 +5,7 @@
 # %% ../../nbs/jobs/speed.ipynb #a4973492
 from __future__ import annotations
 
+import os
 import platform
 import warnings
 from collections.abc import Iterator, Sequence
@@ -53,9 +54,11 @@ def speed_step(job: Job) -> None:
     for name in chosen:
         require_one_of("group", name, GROUPS)
     runs, scale = job.read(job.given.data)[0] if job.given.data else [], 1 if job.given.preset == "quick" else 4
-    table = pd.DataFrame(
-        [row for name in progress(chosen, "timing", len(chosen)) for row in GROUPS[name](runs, scale, job.device)]
-    )
+    rows: list[Row] = []
+    for name in progress(chosen, "timing", len(chosen)):
+        os.environ["RULNB_QUIET"] = "1"  # no bars inside what is timed
+        rows += GROUPS[name](runs, scale, job.device)
+    table = pd.DataFrame(rows)
     table.insert(4, "ratio", table["peer"] / table["ours"])
     table["met"] = np.where(
         (table["ratio"] >= table["target"]) | (table["peer"].isna() & (table["ours"] <= table["target"])),

@@ -29,17 +29,25 @@ def _band_columns(history: History) -> list[str]:
     return [f"{channel}_band{k}" for channel in channels_of(history.table.columns) for k in (2, 3, 4, 5)]
 
 
+def _spell(lift: Array, mark: float, age_h: Array, step_h: Array) -> Array:
+    "Whether the lift is past `mark`, and how recently against age. The mean over nearby marks, so that none decides."
+    spells = []
+    for near in mark * np.geomspace(1 / 1.4, 1.4, 7):
+        on = latched(lift > near, lift < 0.7 * near)
+        spells.append([on, on * np.log((age_h + step_h) / (age_h - age_h[onsets(on)] + step_h))])
+    return np.asarray(np.mean(spells, 0))
+
+
 def _signs(history: History, bands: bool) -> Array:
     "Every input but the age."
     age_h, lift = history.age_h, lifted(history.rise(_band_columns(history)).mean(1) / 2) if bands else history.lift
-    spells, step_h = [], np.nan_to_num(history.step_h, nan=1.0)  # no spell has begun at the first snapshot
-    for mark in (SLIGHT_LIFT, np.log(1.2)):
-        on = latched(lift > mark, lift < 0.7 * mark)
-        spells.append((on, on * np.log((age_h + step_h) / (age_h - age_h[onsets(on)] + step_h))))
-    (risen, sudden), (faint, early) = spells
-    climb = lift - np.interp(0.97 * age_h, age_h, running_median(lift, 5))
+    step_h = np.nan_to_num(history.step_h, nan=1.0)  # no spell has begun at the first snapshot
+    smooth = running_median(lift, 5)
+    risen, sudden = _spell(lift, SLIGHT_LIFT, age_h, step_h)
+    faint = _spell(smooth, np.log(1.2), age_h, step_h).sum(0)
+    climb = lift - np.interp(0.97 * age_h, age_h, smooth)
     burden = np.sqrt(np.maximum(np.cumsum(lift) / np.arange(1, len(lift) + 1), 0))
-    return np.column_stack([lift, risen, sudden, faint + early, climb, burden])
+    return np.column_stack([lift, risen, sudden, faint, climb, burden])
 
 
 @cache
@@ -67,7 +75,7 @@ class Default(Forecaster):
     def _bands_are_better(self, histories: list[History]) -> bool:
         if self.failures_ < FEW_FAILURES or not all(name in h.table for h in histories for name in _band_columns(h)):
             return False
-        losses, folds = [], bearing_folds([history.run for history in histories], 4, self.seed)
+        losses, folds = [], bearing_folds([history.run for history in histories], 12, self.seed)
         for bands in (False, True):
             parts = self._examples(histories, bands, 100)
             sides = [[Examples.joined([parts[i] for i in side]) for side in fold] for fold in folds if fold[0]]

@@ -140,6 +140,8 @@ class Fdbrp(PointForecaster):
         return [with_weights(self._net(), member, pick_device(self.device)) for member in self.members_]
 
     def _forecast(self, history: History, first: int) -> Forecast:
-        start = max(first - 2, 0)
-        life_left = running_median(self._outputs(self.nets, history, range(start, len(history))), 3)
-        return self._calibrated(history, first, life_left[first - start :])
+        rows, known = range(max(first - 2, 0), len(history)), history.memo.setdefault("fdbrp", {})
+        fresh = [i for i in rows if i >= first or i not in known]
+        known.update(zip(fresh, self._outputs(self.nets, history, fresh)))
+        life_left = running_median(np.array([known[i] for i in rows]), 3)
+        return self._calibrated(history, first, life_left[first - rows[0] :])

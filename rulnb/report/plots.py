@@ -87,9 +87,9 @@ def plot_envelope(history: History) -> Figure | None:
 
 def plot_imfs(signal: Array, fs: float, title: str) -> Figure:
     "The start of a signal above its five IMFs."
-    figure, axes = plt.subplots(6, sharex=True, figsize=(8, 6))
+    figure, axes = plt.subplots(6, sharex=True, figsize=(8, 5))
     for ax, line, label in zip(axes, [signal, *decompose(signal)], ["signal", *(f"IMF {k}" for k in range(1, 6))]):
-        ax.plot(np.arange(len(line[:1500])) / fs * 1000, line[:1500], lw=0.6)
+        ax.plot(np.arange(len(line[:1000])) / fs * 1000, line[:1000], lw=0.6)
         ax.set(ylabel=f"{label}\n(g)")
     axes[0].set_title(title, parse_math=False)
     axes[-1].set(xlabel="time (ms)")
@@ -106,14 +106,14 @@ def plot_leaderboard(board: pd.DataFrame) -> Figure:
     }
     rigs = board.groupby("rig")
     figure, axes = plt.subplots(
-        len(rigs), 4, figsize=(9.5, 0.8 * len(rigs) + 0.25 * len(board)), sharey="row", squeeze=False
+        len(rigs), 4, figsize=(9.5, 1.0 * len(rigs) + 0.25 * len(board)), sharey="row", squeeze=False
     )
     for row, (rig, rows) in zip(axes, rigs):
         for ax, (name, label) in zip(row, names.items()):
             ax.hlines(rows["method"], rows[f"{name}_low"], rows[f"{name}_high"], color="0.6")
             ax.plot(rows[name], rows["method"], "o")
             ax.set(xlabel=label)
-        row[0].invert_yaxis()
+        row[0].set_ylim(len(rows) - 0.5, -0.5)
         row[0].set_title(f"{rig} (lower is better)")
     return figure
 
