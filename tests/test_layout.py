@@ -69,6 +69,11 @@ def test_the_lessons_are_one_numbered_path_each_with_a_question_and_an_exercise(
         assert path.relative_to(ROOT).as_posix() in (ROOT / "README.md").read_text()
 
 
+def test_a_title_cell_holds_nothing_that_the_site_would_drop():
+    for path in NOTEBOOKS:
+        assert re.fullmatch(r"# .+\n\n> .+", "".join(json.loads(path.read_text())["cells"][0]["source"])), path
+
+
 def test_no_link_in_the_manual_is_broken():
     pages = [*NOTEBOOKS, ROOT / "README.md", ROOT / "data/README.md"]
     links = [(page, link) for page in pages for link in re.findall(r"\]\(([\w./-]+)(?:#[\w-]+)?\)", prose(page))]

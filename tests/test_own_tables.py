@@ -40,6 +40,16 @@ def test_a_table_as_people_save_it(marks, encoding, dates, title, case, columns,
         assert_clean(rulnb.read_runs(path), name)
 
 
+def test_utf_8_is_never_taken_for_another_encoding(tmp_path):
+    table = TABLE.assign(kurtosis=["−0.7"] + ["0.1"] * 19)
+    table.to_csv(tmp_path / "a.csv", index=False)
+    assert rulnb.read_runs(tmp_path / "a.csv")[0].table.ch1_kurtosis[0] == -0.7
+
+
+def test_a_name_typed_in_several_ways_is_one_bearing():
+    assert_clean(rulnb.read_runs(TABLE.assign(bearing=["Pump 1", "PUMP 1", "pump  1.", "Pump 1"] * 5)), "Pump 1")
+
+
 def test_excel_parquet_and_frames(tmp_path):
     TABLE.to_excel(tmp_path / "a.xlsx", index=False, startrow=2)
     TABLE.set_index("timestamp").to_parquet(tmp_path / "a.parquet")

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import csv
 import io
+import logging
 import re
 import unicodedata
 import zipfile
@@ -14,9 +15,9 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from pathlib import Path
 
-import charset_normalizer
 import numpy as np
 import pandas as pd
+from bs4.dammit import UnicodeDammit
 
 from ..tools.basics import MAX_FILE_BYTES, Array, InputError, require
 
@@ -70,11 +71,8 @@ def _header(rows: Sequence[Sequence[str]]) -> tuple[list[str], int]:
 
 def text_of(path: Path) -> str:
     "A file's text."
-    text = charset_normalizer.from_bytes(
-        path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1
-    ).best()
-    require(text is not None, "the file is not text in UTF-8, UTF-16 or Windows-1252")
-    return str(text)
+    logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # it warns of a file that is empty
+    return UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
 
 
 @lru_cache

@@ -99,7 +99,9 @@ def _known_columns(frame: pd.DataFrame, options: Options) -> pd.DataFrame:
 
 # %% ../../nbs/data/trends.ipynb #60c5a28d
 def _tidy(names: pd.Series) -> pd.Series:
-    return names.str.normalize("NFC").str.replace("[\\s\\x00\xa0]+", " ", regex=True).str.strip()
+    "Names that differ only in spacing, letter case or a final full stop take the first one's spelling."
+    names = names.str.normalize("NFC").str.replace("[\\s\\x00\xa0]+", " ", regex=True).str.strip()
+    return names.groupby(names.str.lower().str.rstrip(".")).transform("first")
 
 
 def split_bearings(frame: pd.DataFrame, default_name: str, options: Options) -> list[tuple[str, str, pd.DataFrame]]:
@@ -168,7 +170,7 @@ def read_trend(rows: pd.DataFrame, options: Options) -> tuple[pd.DataFrame, pd.D
     if "rpm" in rows:
         log["shaft_hz"] = numbers(rows["rpm"], decimal) / (1 if rows.attrs["units"]["rpm"] == "hz" else 60)
     if "regime" in rows:
-        log["regime"] = rows["regime"].astype("str").fillna("").str.strip().to_numpy()
+        log["regime"] = _tidy(rows["regime"].astype("str").fillna("")).to_numpy()
     table = pd.DataFrame({name: numbers(rows[name], decimal) for name in sorted(rows) if name not in ROLES})
     table = table.dropna(axis=1, how="all")
     require(channels_of(table.columns), "the RMS column holds no numbers")
