@@ -37,6 +37,7 @@ outputs: .venv/.dev
 docs: .venv/.dev
 	@command -v quarto >/dev/null || { echo "make docs needs Quarto on the path: conda install -c conda-forge quarto"; exit 1; }
 	nbdev-docs
+	mkdir -p _docs/blob/main && tar -c --exclude __pycache__ rulnb | tar -x -C _docs/blob/main  # for the "source" links
 	python tests/links.py _docs
 
 gpu: .venv/.dev

@@ -4,7 +4,9 @@ project:
 
 format:
   html:
-    theme: cosmo
+    html-math-method: mathml  # so that the site needs no network
+    grid:
+      body-width: 1000px
     toc: true
     css: styles.css
 
