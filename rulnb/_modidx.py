@@ -697,6 +697,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                    'rulnb/report/fleet.py'),
                                     'rulnb.report.fleet.FleetForecast.problems': ( 'report/fleet.html#fleetforecast.problems',
                                                                                    'rulnb/report/fleet.py'),
+                                    'rulnb.report.fleet._duration': ('report/fleet.html#_duration', 'rulnb/report/fleet.py'),
                                     'rulnb.report.fleet._in_words': ('report/fleet.html#_in_words', 'rulnb/report/fleet.py'),
                                     'rulnb.report.fleet._summary_row': ('report/fleet.html#_summary_row', 'rulnb/report/fleet.py'),
                                     'rulnb.report.fleet._verdict': ('report/fleet.html#_verdict', 'rulnb/report/fleet.py'),

@@ -150,11 +150,18 @@ def _verdict(summary: pd.DataFrame) -> str:
     return " ".join([*parts, f"Keep running: {fine} of {len(summary)}." if fine else ""]).strip()
 
 
+def _duration(hours: float) -> str:
+    for unit, size in (("days", 24.0), ("h", 1.0), ("min", 1 / 60)):
+        if hours >= 2 * size:
+            return f"{readable(float(f'{hours / size:.2g}'))} {unit}"
+    return f"{3600 * hours:.0f} s"
+
+
 def _in_words(row: Any, forecast: pd.DataFrame) -> str:
     words = f"{row.stage.capitalize() or 'Unknown'} stage at {readable(row.age_h)} operating hours."
     if np.isfinite(row.rul_q50_h):
-        low, median, high = map(readable, (row.rul_q05_h, row.rul_q50_h, row.rul_q95_h))
-        words += f" About {median} h left; nine times in ten, between {low} and {high} h."
+        low, median, high = map(_duration, (row.rul_q05_h, row.rul_q50_h, row.rul_q95_h))
+        words += f" About {median} of running left; nine times in ten, between {low} and {high}."
     if row.action != "run":
         since_h = forecast["age_h"][forecast["action"] == row.action].iloc[0]
         words += f" The action dates from {readable(since_h)} h" + (
