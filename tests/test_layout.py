@@ -67,6 +67,7 @@ def test_the_lessons_are_one_numbered_path_each_with_a_question_and_an_exercise(
         text = prose(path)
         assert re.match(rf"# {number}\. .*\n\n> .*\?", text) and "## Exercise" in text and "**Answer.**" in text, path
         assert path.relative_to(ROOT).as_posix() in (ROOT / "README.md").read_text()
+        assert number == len(LESSONS) or text.endswith(f"{LESSONS[number].name})"), f"{path} should lead to the next"
 
 
 def test_a_title_cell_holds_nothing_that_the_site_would_drop():
