@@ -1,3 +1,4 @@
+import copy
 import tracemalloc
 
 import numpy as np
@@ -181,3 +182,17 @@ def test_gmm_stages_are_ordered_even_when_one_component_is_wide():
         [np.r_[rng.normal(0, 0.02, 500), rng.normal(0.3, 0.02, 200), rng.normal(1, 0.3, 100)]]
     )
     assert stager.predict(np.array([-5, 0, 0.3, 1, 9])).tolist() == [0, 0, 1, 2, 2]
+
+
+def test_the_loop_takes_the_steps_of_a_plain_one():
+    torch.manual_seed(0)
+    ours, x = nn.Sequential(nn.Linear(3, 4), nn.Tanh(), nn.Linear(4, 1)), torch.randn(9, 3)
+    plain = copy.deepcopy(ours)
+    optimizer = torch.optim.AdamW(plain.parameters(), 0.05, weight_decay=0.1)
+    for _ in range(20):
+        optimizer.zero_grad()
+        (plain(x) - 5).square().mean().backward()
+        torch.nn.utils.clip_grad_norm_(plain.parameters(), 1.0)
+        optimizer.step()
+    train(ours, lambda rng: [x], lambda x: (ours(x) - 5).square().mean(), Schedule(20, 0.05, weight_decay=0.1))
+    assert torch.allclose(ours(x), plain(x), atol=1e-4) and np.float32(1e-40) * np.float32(2) > 0

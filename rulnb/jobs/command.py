@@ -11,6 +11,7 @@ import io
 import json
 import logging
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -155,6 +156,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     "Exit status: 0 done; 1 a fault in the input, or a bearing with no forecast; 2 a wrong option; 3 a fault in rulnb."
     parameters = vars(_parser().parse_args(argv))
     command = parameters.pop("command")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the kernel and its workers end too
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -34,9 +34,13 @@ def cores(jobs: int | None = None) -> int:
     return int(joblib.cpu_count()) if jobs == -1 else jobs
 
 
+def _in_a_worker() -> bool:
+    return bool(joblib.parallel.get_active_backend()[0].nesting_level)
+
+
 def progress(items: Iterable[_Out], label: str | None, total: int) -> Iterator[_Out]:
     "Iterate under a progress bar, shown for labelled work that lasts over a second unless `RULNB_QUIET` is set."
-    quiet = label is None or bool(os.environ.get("RULNB_QUIET"))
+    quiet = label is None or bool(os.environ.get("RULNB_QUIET")) or _in_a_worker()
     yield from tqdm(items, desc=label, total=total, delay=1, mininterval=0.5, leave=False, disable=quiet)
 
 
@@ -58,7 +62,7 @@ def in_workers(
     label: str | None = None,
 ) -> Iterator[_Out]:
     "`function(*each)` in order: in local processes, or on the Dask workers inside `cluster`."
-    if joblib.parallel.get_active_backend()[0].nesting_level:  # already in a worker, which has one core
+    if _in_a_worker():  # which has one core
         results: Iterable[_Out] = (function(*each) for each in arguments)
     elif on_cluster():  # joblib's Dask backend returns a batch whole, so go in rounds and keep what has finished
         size = 4 * max(joblib.effective_n_jobs(-1), 1)
