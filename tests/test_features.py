@@ -1,5 +1,7 @@
+import gc
 import json
 import shutil
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -107,3 +109,17 @@ def test_shipped_tables_are_what_the_code_computes(unpack):
     raw = rulnb.read_runs(unpack("femto_2_7") / "femto/Full_Test_Set/Bearing2_7")[0]
     (shipped,) = [run for run in rulnb.read_runs(ROOT / "data/femto.parquet") if run.identity == raw.identity]
     assert np.isclose(rulnb.extract_features(raw), shipped.table, rtol=1e-5, atol=1e-9).mean() > 0.999
+
+
+def test_no_waveform_waits_for_the_garbage_collector():
+    (run,) = rulnb.simulate(1, snapshots=100, samples=8192)
+    rulnb.extract_features(run.head(2), cache=False)
+    gc.disable()
+    tracemalloc.start()
+    try:
+        rulnb.extract_features(run, cache=False)
+        kept = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+    assert kept < 0.1 * len(run) * run.waveforms[0].nbytes

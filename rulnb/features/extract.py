@@ -70,7 +70,7 @@ def _compute(waveforms: Waveforms, fs: float, defects: list[_Defects], rows: Seq
             continue
         first = min(batch, default=i)
         if batch and (
-            len(x) != len(batch[first]) or defects[i] != defects[first] or len(batch) * x.size >= _BATCH_SAMPLES
+            len(x) != len(batch[first]) or defects[i] != defects[first] or (len(batch) + 1) * x.size > _BATCH_SAMPLES
         ):
             flush()
         batch[i] = x

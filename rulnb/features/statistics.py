@@ -5,6 +5,8 @@
 # %% ../../nbs/features/03_statistics.ipynb #9a2945bf
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 import pywt
 import scipy.fft
@@ -135,6 +137,9 @@ def band_features(amplitude: Array) -> dict[str, Array]:
 # %% ../../nbs/features/03_statistics.ipynb #0d0568a5
 def wavelet_features(x: Array) -> dict[str, Array]:
     "The energy per sample in the five lowest bands of a three-level db4 wavelet packet."
-    packet = pywt.WaveletPacket(x, "db4", mode="periodization", maxlevel=3, axis=-1)
-    bands = (packet[path].data for path in ("aaa", "aad", "add", "ada", "dda"))
+    # pywt.WaveletPacket does this too, but its tree holds every band in memory until the next garbage collection
+    halves = partial(pywt.dwt, wavelet="db4", mode="periodization")
+    a, d = halves(x)
+    aa, ad = halves(a)
+    bands = *halves(aa), *halves(ad)[::-1], halves(halves(d)[1])[0]
     return {f"wpe{k}": dot(band, band) / x.shape[1] for k, band in enumerate(bands, 1)}

@@ -5,11 +5,13 @@
 # %% ../../nbs/speed/networks.ipynb #9700b7ab
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -122,9 +124,10 @@ def search_rows(runs: Sequence[Run], scale: int, device: str) -> Iterator[Row]:
 
     search(problem, LSTM_SPACE, budget=4, seed=1)  # starts the workers
     for budget in (100, 1000) if scale > 1 else (20,):
-        found: list[Any] = []
-        ours = seconds(lambda b: found.append(search(problem, LSTM_SPACE, budget=b)), budget, repeats=1)  # noqa: B023
-        sample = found[0][list(LSTM_SPACE)].sample(10 * scale, random_state=0).to_dict("records")
+        seeds, start = range(3 if scale > 1 else 1), time.perf_counter()  # the share of repeats varies with the seed
+        trials = pd.concat([search(problem, LSTM_SPACE, budget=budget, seed=seed) for seed in seeds])
+        ours = (time.perf_counter() - start) / len(seeds)
+        sample = trials[list(LSTM_SPACE)].sample(min(20 * scale, len(trials)), random_state=0).to_dict("records")
         peer = seconds(_finished, device, list, map(plain, sample), repeats=1) * budget / len(sample)
         yield Row(
             "sparrow search",
