@@ -4,11 +4,13 @@ import json
 import re
 import subprocess
 import sys
+from itertools import product
 
 import pytest
 from conftest import ROOT
 
 import rulnb
+from rulnb.data.examples import result
 
 LAYERS = ["tools", "search", "graphs", "data", "features", "health", "forecast", "models", "evaluation"]
 LAYERS += ["reproduce", "report", "speed", "jobs"]
@@ -81,7 +83,18 @@ def test_no_link_in_the_manual_is_broken():
     assert len(links) > 100 and not [(page.name, link) for page, link in links if not (page.parent / link).exists()]
 
 
-def test_the_readmes_python_runs():
+def test_the_readmes_figures_are_the_leaderboards():
+    board = result("leaderboard").set_index(["method", "rig"])
+    rows = re.findall(r"^\| `([\w-]+)` \|(.*)\|$", (ROOT / "README.md").read_text(), re.M)
+    assert len(rows) == 8
+    for method, cells in rows:
+        for (rig, score), cell in zip(product(["FEMTO", "XJTU-SY"], ["rmse", "coverage", "cost"]), cells.split("|")):
+            if text := cell.strip():
+                assert text == f"{board.loc[(method, rig), score]:.{len(text.split('.')[1])}f}", (method, rig, score)
+
+
+def test_the_readmes_python_runs(monkeypatch):
+    monkeypatch.chdir(ROOT)
     namespace = {}
     for block in re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.S):
         exec(block, namespace)

@@ -138,7 +138,8 @@ class Run:
     @property
     def title(self) -> str:
         "The label with its rig, which for a simulated run says so."
-        return self.label if self.rig.name == "own" or self.alias else f"{self.rig.name} {self.label}"
+        says_it = self.rig.name == "own" or self.alias or self.name.startswith(self.rig.name)
+        return self.label if says_it else f"{self.rig.name} {self.label}"
 
     def text(self, column: str) -> Array:
         "One of the log's text columns; empty strings where the log lacks it."
