@@ -4,9 +4,11 @@ project:
 
 format:
   html:
-    html-math-method: mathml  # so that the site needs no network
+    html-math-method: mathml  # so that equations need no network
+    code-overflow: wrap
     grid:
       body-width: 1000px
+      margin-width: 150px
     toc: true
     css: styles.css
 

@@ -16,7 +16,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -105,6 +105,11 @@ def _kernel() -> Iterator[Any]:
     from jupyter_client.manager import KernelManager
 
     class ThisInterpreter(KernelManager):
+        def client(self, **options: Any) -> Any:
+            client = super().client(**options)
+            clients.callback(client.stop_channels)  # papermill leaves that to whoever owns the kernel
+            return client
+
         def format_kernel_cmd(self, extra_arguments: list[str] | None = None) -> list[str]:
             python = [sys.executable, "-P", "-W", "ignore:IProgress not found", "-m", "ipykernel_launcher"]
             quiet = ["--HistoryManager.enabled=False", "--log-level=CRITICAL"]
@@ -114,7 +119,8 @@ def _kernel() -> Iterator[Any]:
     # the cells' output comes through papermill
     manager.start_kernel(stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     try:
-        yield manager
+        with ExitStack() as clients:
+            yield manager
     finally:
         manager.shutdown_kernel()
 
