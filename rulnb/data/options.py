@@ -25,7 +25,7 @@ def listed(names: object) -> list[str]:
         parts = str(names).split(",")
     return [part.strip() for part in parts if part.strip()]
 
-# %% ../../nbs/reference/readers/options.ipynb #dad66844
+# %% ../../nbs/reference/readers/options.ipynb #1e9114e0
 @dataclass(frozen=True)
 class Options:
     "The options of `read_runs` that the single readers need."
@@ -36,10 +36,14 @@ class Options:
     channels: Sequence[str] | str | None = None
     dates: str | None = None
     decimal: str | None = None
+    tags: str | None = None
+    repeats: str | None = None
 
     def __post_init__(self) -> None:
         if self.dates is not None:
-            require_one_of("`dates`", self.dates, ["dmy", "mdy"])
+            require_one_of("`dates`", self.dates, ["dmy", "mdy", "ymd"])
+        if self.repeats is not None:
+            require_one_of("`repeats`", self.repeats, ["median", "highest"])
         require(self.decimal in (None, ".", ","), f'unknown `decimal` {self.decimal!r}: choose "." or ","')
 
     @property

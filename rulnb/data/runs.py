@@ -175,7 +175,7 @@ def _log_of(snapshots: int, interval: Duration | None, times: Sequence[Any] | No
         raise InputError("give the `interval` between snapshots, or their `times`")
     return operating_log(np.arange(snapshots) * interval_h, gaps_are_stops=False)
 
-# %% ../../nbs/lessons/02_runs.ipynb #2996fd96
+# %% ../../nbs/lessons/02_runs.ipynb #d1773ac7
 @dataclass(frozen=True, eq=False, repr=False)
 class Run:
     """One life of one bearing: its snapshots as waveforms, as a feature table, or both.
@@ -194,6 +194,8 @@ class Run:
     - `units`: the unit of each column of the table, where it is known, such as "mm/s".
     - `limits`: the bearing's `alert` and `danger` levels and its `iso_group`, each None where it is not given.
     - `ended`: whether the bearing has been replaced, so that this life is history.
+    - `machine`: the machine that the bearing is a point of, where the data says.
+    - `written_units`: the unit in which a column was written, where the table holds it converted: "dB", "°F" or "K".
 
     For example:
 
@@ -213,6 +215,8 @@ class Run:
     units: dict[str, str] = field(default_factory=dict)
     limits: Limits = field(default_factory=Limits)
     ended: bool = False
+    machine: str = ""
+    written_units: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         has_ages = isinstance(self.log, pd.DataFrame) and "age_h" in self.log
