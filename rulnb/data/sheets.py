@@ -23,7 +23,7 @@ from bs4.dammit import UnicodeDammit
 from ..tools.basics import MAX_FILE_BYTES, Array, InputError, require
 
 # %% auto #0
-__all__ = ['plain_name', 'unit_of', 'Sheet', 'text_of', 'read_sheet', 'numbers']
+__all__ = ['TABLE_SUFFIXES', 'plain_name', 'unit_of', 'Sheet', 'text_of', 'read_sheet', 'read_sheets', 'numbers']
 
 # %% ../../nbs/reference/readers/sheets.ipynb #a48c00c8
 _BRACKETS = re.compile(r"[(\[]([^)\]]*)[)\]]")
@@ -177,13 +177,15 @@ def _separator(top: list[str], decimal: str | None) -> str:
         separator = "\t"  # a single column, whose name may hold spaces
     return separator
 
-# %% ../../nbs/reference/readers/sheets.ipynb #4db91cd4
+# %% ../../nbs/reference/readers/sheets.ipynb #88deb274
 @dataclass(frozen=True)
 class Sheet:
     "The rows of values in a file, under its column names."
 
     frame: pd.DataFrame
     decimal: str | None  # the decimal mark, if the user gave it or the separator implies it
+    name: str = ""  # of the sheet in a workbook
+    titles: int = 0  # the number of lines above the header
 
 
 def _named(frame: pd.DataFrame, names: list[str]) -> pd.DataFrame:
@@ -210,7 +212,7 @@ def _filled_lines(path: Path) -> str:
     text = io.StringIO(text, newline=None).read()  # every kind of line end becomes a newline
     return re.sub(r"\n(?:[ \t,;]*|```.*)(?=\n)", "", f"\n{text}\n").strip("\n")
 
-# %% ../../nbs/reference/readers/sheets.ipynb #525e210d
+# %% ../../nbs/reference/readers/sheets.ipynb #30a29834
 def _decimal_mark(lines: list[str], separator: str, decimal: str | None) -> str:
     "The decimal mark with which to parse these lines of values."
     if separator == ",":
@@ -220,9 +222,18 @@ def _decimal_mark(lines: list[str], separator: str, decimal: str | None) -> str:
     return "." if any("." in line for line in lines) else ","
 
 
-def _read_text(path: Path, decimal: str | None, as_text: bool) -> Sheet:
+def _read_text(path: Path, decimal: str | None, as_text: bool, header: Callable[[list[str]], bool] | None) -> Sheet:
     text = _filled_lines(path)
     require(text, "the file is empty")
+    if header is not None:
+        lines = text.split("\n")
+        for start, line in enumerate(lines):
+            separator = max(",;\t", key=line.count)
+            if header(next(csv.reader([line], delimiter=separator))):
+                body = io.StringIO("\n".join(lines[start:]))
+                frame = pd.read_csv(body, sep=separator, dtype="str", keep_default_na=False, index_col=False)
+                return Sheet(frame, decimal, titles=start)
+        raise InputError("no row holds the column names")
     top = text.split("\n", _TOP_ROWS)[:_TOP_ROWS]
     separator = _separator(top, decimal)
     rows = list(csv.reader((line.strip(" ") for line in top), delimiter=separator, skipinitialspace=True))
@@ -273,9 +284,14 @@ def _read_parquet(path: Path) -> pd.DataFrame:
     index_is_data = any(frame.index.names) or frame.index.dtype.kind == "M"
     return frame.reset_index(drop=not index_is_data)
 
-# %% ../../nbs/reference/readers/sheets.ipynb #f6eda0ed
+# %% ../../nbs/reference/readers/sheets.ipynb #270f66f3
 def read_sheet(
-    path: Path, decimal: str | None = None, *, as_text: bool = True, wanted: Callable[[list[str]], bool] = bool
+    path: Path,
+    decimal: str | None = None,
+    *,
+    as_text: bool = True,
+    wanted: Callable[[list[str]], bool] = bool,
+    header: Callable[[list[str]], bool] | None = None,
 ) -> Sheet:
     """The table in a file.
 
@@ -292,9 +308,17 @@ def read_sheet(
             return Sheet(_read_parquet(path), decimal)
         if suffix in (".xlsx", ".xlsm"):
             return Sheet(_read_workbook(path, wanted), decimal)
-        return _read_text(path, decimal, as_text)
+        return _read_text(path, decimal, as_text, header)
     except (OSError, ValueError, csv.Error, zipfile.BadZipFile) as error:
         raise InputError(f"{path.name}: {str(error).strip()}") from error
+
+# %% ../../nbs/reference/readers/sheets.ipynb #675099ce
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".ods", ".parquet")
+
+
+def read_sheets(path: Path, decimal: str | None = None, *, as_text: bool = True) -> list[Sheet]:
+    "Every table in a file."
+    return [read_sheet(path, decimal, as_text=as_text)]
 
 # %% ../../nbs/reference/readers/sheets.ipynb #a56cbfeb
 _GROUPED = r"-?\d{1,3}((,\d{3})+\.\d+|(\.\d{3})+,\d+|( \d{3})+([.,]\d+)?)"  # 1,234.5 or 1.234,5 or 1 234
