@@ -11,6 +11,8 @@ ROOT = Path(__file__).parent
 parser = ConfigParser()
 parser.read(ROOT / "settings.ini")
 settings = parser["DEFAULT"]
+extras = {name: settings[f"{name}_requirements"].split() for name in ("formats", "lab", "cluster", "speed", "dev")}
+extras["dev"] += extras["formats"]
 
 
 class BuildWithShippedFiles(build_py):
@@ -31,6 +33,6 @@ setup(
     packages=find_packages(include=["rulnb*"]),
     package_data={"rulnb": ["py.typed"]},
     install_requires=settings["requirements"].split(),
-    extras_require={name: settings[f"{name}_requirements"].split() for name in ("lab", "cluster", "speed", "dev")},
+    extras_require=extras,
     cmdclass={"build_py": BuildWithShippedFiles},
 )
