@@ -56,9 +56,9 @@ MAX_CHANNELS = 64
 MAX_SNAPSHOTS = 1_000_000  # per bearing
 MAX_FILE_BYTES = 2**30
 
-# %% ../../nbs/reference/tools/basics.ipynb #eb5b5525
+# %% ../../nbs/reference/tools/basics.ipynb #5ac47303
 def cache_folder() -> Path:
-    "Where features are cached: `RULNB_CACHE`, or the user's cache folder. It is safe to delete."
+    "Where features are cached: `RULNB_CACHE`, or the user's cache folder. Keep it on a local disk; it can be deleted."
     return Path(os.environ.get("RULNB_CACHE") or platformdirs.user_cache_dir("rulnb"))
 
 

@@ -53,26 +53,27 @@ def package_digest() -> str:
     package = Path(rulnb.__file__).parent
     return digest(*(module.read_bytes() for module in sorted(package.rglob("*.py"))))
 
-# %% ../../nbs/reference/tools/files.ipynb #ace82116
+# %% ../../nbs/reference/tools/files.ipynb #a2b66668
 _LOCK_WAIT_S = 120  # for another process to finish its write, even on a slow network disk
 
 
 class Shelf:
-    "Bytes by key, in one SQLite file."
+    "Bytes by key, in one SQLite file. It waits `lock_wait_s` for another process's write."
 
-    def __init__(self, path: str | Path) -> None:
+    def __init__(self, path: str | Path, lock_wait_s: float = _LOCK_WAIT_S) -> None:
         self.path = Path(path)
+        self.lock_wait_s = lock_wait_s
 
     @contextmanager
     def _open(self) -> Iterator[sqlite3.Connection]:
         "A connection for one transaction, which is committed if the block ends well."
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            with closing(sqlite3.connect(self.path, timeout=_LOCK_WAIT_S)) as database, database:
+            with closing(sqlite3.connect(self.path, timeout=self.lock_wait_s)) as database, database:
                 database.execute("CREATE TABLE IF NOT EXISTS shelf (key TEXT PRIMARY KEY, value BLOB)")
                 yield database
-        except (OSError, sqlite3.Error) as error:
-            raise InputError(f"cannot use {self.path}: {error} (it holds only work that can be redone)") from error
+        except (OSError, sqlite3.Error, UnicodeDecodeError, MemoryError) as error:  # damage can cause the last two
+            raise InputError(f"cannot use {self.path}: {error}") from error
 
     def get(self, keys: Sequence[str]) -> dict[str, bytes]:
         "The entries that are stored under any of `keys`."
