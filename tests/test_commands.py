@@ -21,12 +21,13 @@ from rulnb.jobs import command as command_line
 from rulnb.jobs.command import as_options, run_pipeline
 from rulnb.report.page import Report
 from rulnb.tools.files import Shelf
+from rulnb.tools.outputs import MANIFEST
 
 NAMES = ["=cmd|' /C calc'!A0", "<script>alert(1)</script>", "../../escape $\\frac$"]
 
 
 def names_in(folder):
-    return {path.name for path in folder.iterdir()}
+    return {path.name for path in folder.iterdir() if path.name != MANIFEST}
 
 
 def shown_under_each_heading(notebook):
