@@ -19,7 +19,7 @@ from ..tools.basics import InputError, require
 # %% auto #0
 __all__ = ['read_events', 'Work', 'kind_in_words', 'work_of']
 
-# %% ../../nbs/reference/readers/events.ipynb #f70bed7e
+# %% ../../nbs/reference/readers/events.ipynb #cc8e5e95
 _DATE_HEADINGS = (
     "failure_date date_of_failure failed_on malfunction_start event_date replacement_date date_replaced replaced_on "
     "replaced date timestamp datetime date_time completed completed_on completed_date date_completed completion_date "
@@ -67,7 +67,7 @@ def read_events(events: Path | pd.DataFrame, account: Account) -> list[Facts]:
         require(events.is_file(), f"`events`: {events} is no file")
         account.add_file(events, "work orders")
         path = events
-        frame = read_sheet(path, None, header=_is_header, wanted=_is_header).frame
+        frame = read_sheet(path, ".", header=_is_header).frame
     else:
         path = _GIVEN_TABLE
         frame = events

@@ -133,7 +133,7 @@ def _refuse_split_numbers(cells: pd.DataFrame) -> None:
         if split:
             raise InputError(f"the row of {row[0]} has a cell too many: if {split[1]} is one number, put it in quotes")
 
-# %% ../../nbs/reference/readers/facts.ipynb #d10cab07
+# %% ../../nbs/reference/readers/facts.ipynb #cad84ac8
 _SPACED = r"\d{1,3}([\s'’`]\d{3})+([.,]\d+)?"  # 5 000, 1'480
 _TWICE_MARKED = r"\d{1,3}((\.\d{3}){2,}|(,\d{3}){2,})"
 _EITHER_WAY = r"[1-9]\d{0,2}[.,]\d{3}"
@@ -168,11 +168,11 @@ def _marks_thousands(cell: str, column: pd.Series, decimal: str | None, is_given
     raise InputError(f'{cell!r} in column {role} is ambiguous: say `decimal=","` or `decimal="."`')
 
 
-def _without_thousands(cells: pd.DataFrame, implied: str | None, given: str | None) -> pd.DataFrame:
-    "The table with no thousands marks. `implied` is the decimal mark that goes with its separator, if any does."
+def _without_thousands(cells: pd.DataFrame, given: str | None) -> pd.DataFrame:
+    "The table with no thousands marks. `given` is the user's decimal mark."
     numeric = cells.filter(_NUMBER_ROLES)
     marks = _decimal_marks(numeric.to_numpy().ravel().tolist())
-    shown = marks.pop() if len(marks) == 1 else implied
+    shown = marks.pop() if len(marks) == 1 else None
     plain = cells.copy()
     for role, column in numeric.items():
         for cell in column.unique():
@@ -185,10 +185,11 @@ def _without_thousands(cells: pd.DataFrame, implied: str | None, given: str | No
                 plain.loc[column == cell, role] = re.sub(r"\D", "" if is_whole else ".", cell)
     return plain
 
-# %% ../../nbs/reference/readers/facts.ipynb #c106ba57
+# %% ../../nbs/reference/readers/facts.ipynb #94590d76
 def _read_table(path: Path, headings: Headings, keys: Headings, options: Options, account: Account) -> pd.DataFrame:
     "A file's cells by role, from the first row that names one of its `keys`."
-    sheet = read_sheet(path, None, header=lambda names: bool(roles_of(names, keys)))
+    # With a decimal point, the cells stay as they were typed.
+    sheet = read_sheet(path, ".", header=lambda names: bool(roles_of(names, keys)))
     with errors_of(path):
         cells = text_cells(sheet.frame)
         roles = roles_of(list(cells), headings)
@@ -197,7 +198,7 @@ def _read_table(path: Path, headings: Headings, keys: Headings, options: Options
             if role == "iso_group":
                 cells = _with_groups_whole(cells, column)
         _refuse_split_numbers(cells)
-        return _without_thousands(under_roles(cells, roles, path, account), sheet.decimal, options.decimal)
+        return _without_thousands(under_roles(cells, roles, path, account), options.decimal)
 
 
 def filled_rows(cells: pd.DataFrame) -> list[Facts]:
