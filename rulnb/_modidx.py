@@ -20,7 +20,6 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                     'rulnb.data.account.first_few': ('reference/readers/account.html#first_few', 'rulnb/data/account.py')},
             'rulnb.data.clock': { 'rulnb.data.clock._expected_steps': ( 'reference/readers/clock.html#_expected_steps',
                                                                         'rulnb/data/clock.py'),
-                                  'rulnb.data.clock._next_step': ('reference/readers/clock.html#_next_step', 'rulnb/data/clock.py'),
                                   'rulnb.data.clock._standstills': ('reference/readers/clock.html#_standstills', 'rulnb/data/clock.py'),
                                   'rulnb.data.clock.check_interval': ('reference/readers/clock.html#check_interval', 'rulnb/data/clock.py'),
                                   'rulnb.data.clock.operating_log': ('reference/readers/clock.html#operating_log', 'rulnb/data/clock.py'),

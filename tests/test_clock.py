@@ -74,7 +74,14 @@ def test_readings_close_together_on_a_route_are_one_visit():
 
 @pytest.mark.parametrize(
     "steps_h",
-    [[], [MINUTE] * 3, [1] * 99, ([1] * 7 + [17]) * 5, ([MINUTE] * 30 + [DAY]) * 5, [0.2] * 50 + [DAY, 0.2, DAY] + [0.2] * 50],
+    [
+        [],
+        [MINUTE] * 3,
+        [1] * 99,
+        ([1] * 7 + [17]) * 5,
+        ([MINUTE] * 30 + [DAY]) * 5,
+        [0.2] * 50 + [DAY, 0.2, DAY] + [0.2] * 50,
+    ],
 )
 def test_online_data_has_no_visits(steps_h):
     assert visit_numbers(clock(steps_h)).tolist() == list(range(len(steps_h) + 1))

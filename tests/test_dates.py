@@ -53,7 +53,9 @@ def test_the_wall_clock_is_kept_beside_its_zone(cell, wall, offset_h):
     assert parse_times(column(cell))[0] == time - pd.Timedelta(hours=offset_h)
 
 
-@pytest.mark.parametrize("written", [lambda times: times, lambda times: times.astype(object), lambda times: times.astype("str")])
+@pytest.mark.parametrize(
+    "written", [lambda times: times, lambda times: times.astype(object), lambda times: times.astype("str")]
+)
 def test_summer_time_changes_the_offset_and_not_the_steps(written):
     times = pd.Series(pd.date_range("2025-10-26", periods=5, freq="h", tz="Europe/Berlin"))
     read = read_times(written(times), None)
@@ -90,7 +92,9 @@ def test_a_column_of_other_things_is_refused_but_a_blank_one_is_not():
     assert read_times(column(), None).empty
 
 
-@pytest.mark.parametrize(("form", "order"), [("%d/%m/%Y", "dmy"), ("%m/%d/%Y", "mdy"), ("%y-%m-%d", "ymd"), ("%F", None)])
+@pytest.mark.parametrize(
+    ("form", "order"), [("%d/%m/%Y", "dmy"), ("%m/%d/%Y", "mdy"), ("%y-%m-%d", "ymd"), ("%F", None)]
+)
 @pytest.mark.parametrize("typo", ["01/25/2025", "25/01/2025", "31/31/2025", "03/04/2025", "52-01-06"])
 def test_one_mistyped_cell_does_not_upset_the_order(form, order, typo):
     cells = DAYS.dt.strftime(form)
@@ -138,7 +142,9 @@ def test_a_duration_is_read_as_people_write_it(duration, expected_h):
     assert hours(duration, "`notice`") == pytest.approx(expected_h)
 
 
-@pytest.mark.parametrize("duration", ["1,500h", "1,500", "5m", "3M", "1y6m", "P3M", "1 2d", "1-2d", "1d12", "-1d", "d", "", "nan"])
+@pytest.mark.parametrize(
+    "duration", ["1,500h", "1,500", "5m", "3M", "1y6m", "P3M", "1 2d", "1-2d", "1d12", "-1d", "d", "", "nan"]
+)
 def test_a_duration_in_doubt_is_refused(duration):
     with pytest.raises(InputError, match="`notice`"):
         hours(duration, "`notice`")

@@ -33,15 +33,10 @@ _all_ = [
 __all__ = ['operating_log', 'check_interval', 'timed_log', 'SERIAL_DAYS', 'UNIX_TIMES', 'Duration', 'date_order', 'hours',
            'parse_times', 'read_times', 'stray_times', 'usual_steps', 'visit_numbers', 'zoned']
 
-# %% ../../nbs/reference/readers/clock.ipynb #bff8d417
+# %% ../../nbs/reference/readers/clock.ipynb #295f3c7f
 _GAP_STEPS = 3.001  # two missed snapshots are no gap; the 0.001 allows for rounding
 _ROUTE_STEP_H = 66  # three days, less a few hours for an early round
 _SIMILAR_RATIO = 2.2  # steps of one spacing differ by no more than a missed reading
-
-
-def _next_step(clock_h: Array, row: int) -> int:
-    "The row that ends the step after `row`, or after the visit that starts there. It may lie past the end."
-    return row + visit_length(clock_h, row)
 
 
 def _standstills(clock_h: Array, gap: Array, usual_h: Array) -> tuple[Array, Array]:
@@ -50,7 +45,7 @@ def _standstills(clock_h: Array, gap: Array, usual_h: Array) -> tuple[Array, Arr
     stopped = gap & (usual_h < _ROUTE_STEP_H)
     credit_h = np.zeros(len(clock_h))
     for row in np.flatnonzero(stopped):
-        following = _next_step(clock_h, row)
+        following = row + visit_length(clock_h, int(row))  # where the next step ends
         if following == len(clock_h):
             continue
         ratio = step_h[following] / step_h[row]

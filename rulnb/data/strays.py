@@ -53,9 +53,10 @@ def _at_an_epoch(stamps: Array) -> Array:
     clock_h = _in_hours(stamps)
     return np.asarray(suspect & (clock_h < clock_h[~suspect].min() - _YEAR_H))
 
-# %% ../../nbs/reference/readers/strays.ipynb #9fa1565f
+# %% ../../nbs/reference/readers/strays.ipynb #dbf165dc
 _EXACT_STEPS = 0.25  # how near a reading must come to where one was due
-_MOST_HOLES = 0.05  # where more of the steps than this are holes, to fall into one is chance
+_EXACT_H = 72  # and on a monthly route: months differ by three days
+_MOST_HOLES = 0.02  # where more of the steps than this are holes, to fall into one is chance
 
 
 def _is_regular(visits_h: Array) -> bool:
@@ -66,13 +67,11 @@ def _is_regular(visits_h: Array) -> bool:
 
 
 def _fills_a_hole(moved_h: Array, visits_h: Array) -> bool:
-    "Whether readings at these hours are just what the visits lack: in a rare hole, or next to either end."
+    "Whether readings at these hours are just what the visits lack: in a hole, or next to either end."
     step_h = _step_near(visits_h, moved_h[0])
     place = int(np.searchsorted(visits_h, moved_h[0]))
     around_h = np.concatenate([visits_h[max(place - 1, 0) : place], moved_h, visits_h[place : place + 1]])
-    if (np.abs(np.diff(around_h) / step_h - 1) > _EXACT_STEPS).any():
-        return False
-    return place in (0, len(visits_h)) or _is_regular(visits_h)
+    return bool((np.abs(np.diff(around_h) - step_h) <= min(_EXACT_STEPS * step_h, _EXACT_H)).all())
 
 
 def _years_later(clock_h: Array, years: int) -> Array:
@@ -84,7 +83,12 @@ def _in_the_wrong_year(group_h: Array, visits_h: Array) -> bool:
     "Whether a group of visits fills a hole among the others once its year is changed."
     fewest = round((visits_h[0] - group_h[0]) / _YEAR_H)
     most = round((visits_h[-1] - group_h[0]) / _YEAR_H)
-    return any(_fills_a_hole(_years_later(group_h, years), visits_h) for years in range(fewest, most + 1) if years)
+    for years in set(range(fewest, most + 1)) - {0}:
+        moved_h = _years_later(group_h, years)
+        stays_at_its_end = np.searchsorted(visits_h, moved_h[0]) == np.searchsorted(visits_h, group_h[0])
+        if _fills_a_hole(moved_h, visits_h) and (stays_at_its_end or _is_regular(visits_h)):
+            return True
+    return False
 
 
 def _lying_apart(clock_h: Array) -> Array:
@@ -160,7 +164,7 @@ def _slips_of_the_year(line_h: Array) -> Array:
             slipped[rows] = _lies_between(_years_later(line_h[rows], int(years[last])), neighbours_h).all()
     return slipped
 
-# %% ../../nbs/reference/readers/strays.ipynb #90499d3a
+# %% ../../nbs/reference/readers/strays.ipynb #1a8bd8a9
 def _out_of_line(clock_h: Array) -> Array:
     "The stamps that break the file's order, between neighbours that leave a hole for them."
     is_new = np.diff(clock_h, prepend=np.nan) != 0  # several rows in a row may share one stamp
@@ -176,7 +180,7 @@ def _out_of_line(clock_h: Array) -> Array:
     across_h = steps_h[:-1] + steps_h[1:]
     is_odd = (across_h > 0) & (np.minimum(steps_h[:-1], steps_h[1:]) < 0)
     for row in np.flatnonzero(is_odd) + 1:
-        stray[row] |= _is_misplaced(line_h, row)
+        stray[row] |= _is_misplaced(line_h, int(row))
     return np.asarray(stray[np.cumsum(is_new) - 1])
 
 # %% ../../nbs/reference/readers/strays.ipynb #05c144bd

@@ -13,7 +13,7 @@ from ..tools.basics import Array
 # %% auto #0
 __all__ = ['visit_numbers', 'usual_steps', 'visit_length', 'opening_visit_length']
 
-# %% ../../nbs/reference/readers/visits.ipynb #773db18f
+# %% ../../nbs/reference/readers/visits.ipynb #2b828d35
 _NIGHT_H = 14  # from a late round to an early one the next day
 _LONGEST_VISIT_H = 2
 _MOST_READINGS = 9  # three directions, each taken three times
@@ -43,7 +43,7 @@ def visit_numbers(clock_h: Array) -> Array:
     seen_lately = np.convolve(np.ones(len(earlier)), recent)[: len(earlier)]
     is_visit = is_brief & (2 * brief_lately > seen_lately)
     is_retake = is_visit[sitting] & (np.diff(sitting, prepend=-1) == 0)
-    return np.cumsum(~is_retake) - 1
+    return np.asarray(np.cumsum(~is_retake) - 1)
 
 # %% ../../nbs/reference/readers/visits.ipynb #09bd1f10
 _USUAL_WINDOW = 9  # steps: enough that a few odd ones do not move the median
