@@ -112,7 +112,7 @@ def _row_of_names(above: Sequence[Row], body: _Body) -> int | None:
     # Of two rows that are equally wide, the upper is a title.
     return max(candidates, key=lambda number: (_width(above[number]), number), default=None)
 
-# %% ../../nbs/reference/readers/headers.ipynb #6f51e98a
+# %% ../../nbs/reference/readers/headers.ipynb #2bceaf54
 def _tells_apart(names: Row, other: Row) -> bool:
     "Whether these names are all different, and there is one wherever the `other` row has a cell."
     filled = [name for name in names if name]
@@ -143,7 +143,7 @@ def _continues_header(row: Row, body: _Body) -> bool:
 def _with_row_below(names: Row, row: Row) -> list[str]:
     "The names with the heading below them: as further words if they need those, or else in brackets."
     if _ROW_LABEL.fullmatch(row[0]):
-        row = ["", *row[1:]]
+        return _stacked(names, ["", *row[1:]], in_brackets=True)
     completes_names = not row[0] or not _tells_apart(names, row)
     return _stacked(names, row, in_brackets=_has_a_unit(row) or not completes_names)
 
