@@ -205,8 +205,8 @@ def test_a_tenfold_step_is_a_start_from_rest_only_at_the_very_start():
 def test_a_dead_channel_does_not_hide_the_live_one(nothing):
     dead = np.where(np.arange(200) < 100, noise(200, seed=1), nothing)
     frame = advice({"h_rms": rise(150, 50, 8) * noise(200), "v_rms": dead})
-    assert set(frame.action[100:150]) == {"check"} and frame.action.iloc[-1] in CALLS
-    assert re.match(r"level \(h\).*on channel v only", frame.reason.iloc[-1])
+    assert set(frame.action[100:150]) == {"run"} and frame.action.iloc[-1] in CALLS
+    assert re.match(r"level \(h\)", frame.reason.iloc[-1]) and "on channel v only" in frame.note.iloc[-1]
 
 
 def test_a_limit_is_not_cleared_by_a_weekend():

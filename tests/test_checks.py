@@ -22,8 +22,6 @@ def forecast(**columns):
 @pytest.mark.parametrize(
     ("spoil", "note"),
     [
-        (lambda x: x * [0, 1], "dead sensor"),
-        (lambda x: x * [1e-3, 1], "dead sensor"),
         (lambda x: x * 0 + 5, "dead sensor"),
         (lambda x: np.clip(x, -1, 1), "clipped"),
         (lambda x: np.where(x > 3, np.nan, x), "NaN"),

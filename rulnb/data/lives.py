@@ -57,7 +57,7 @@ def _clock(run: Run) -> pd.Series:
 def _first_row_from(run: Run, time: pd.Timestamp) -> int:
     return int((_clock(run) < time).sum())
 
-# %% ../../nbs/reference/readers/lives.ipynb #cbb8d2f2
+# %% ../../nbs/reference/readers/lives.ipynb #8b305825
 _LEAST_DROP = 1.5  # times; less is scatter
 _READINGS_AFTER = 3  # whose median is the new bearing's level
 _AT_REST_SHARE = 0.25  # of the new level: the machine stood still for the work
@@ -86,7 +86,7 @@ def _first_row_after(run: Run, ending: Ending) -> int:
     if stop == len(run):  # nothing later has been read, so the old bearing's early level stands in for the new one's
         new = _levels(run, range(min(_READINGS_AFTER, stop))).median()
     shares = levels.loc[: stop - 1] / new.where(new > 0)
-    drops = shares.iloc[:2].max().dropna()  # from the last reading before the day, or the first on it
+    drops = shares.max().dropna()
     if not (drops > _LEAST_DROP).any():
         return start
     share = shares[drops.idxmax()].loc[start:]

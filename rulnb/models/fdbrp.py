@@ -76,15 +76,18 @@ def train_on_rows(
 
     train(net, batches, loss, schedule, seed, held_out_rmse if held_out else None, checkpoint, "FDBRP")
 
-# %% ../../nbs/lessons/16_fdbrp.ipynb #93e6fefd
+# %% ../../nbs/lessons/16_fdbrp.ipynb #204f2afc
 def scaled_snapshots(history: Condition, rows: Iterable[int]) -> Iterator[Array]:
     "Some usable snapshots without their offset, each as loud as its channel's rise, with channels in order of name."
     waveforms = history.run.waveforms
     assert waveforms is not None
     order = np.argsort(waveforms.channels)
-    loudness = np.exp(history.log_ratios([f"{channel}_std" for channel in sorted(waveforms.channels)]))
+    levels = [f"{channel}_std" for channel in sorted(waveforms.channels)]
+    loudness = np.exp(history.log_ratios(levels))
+    is_out = history.table[levels].isna().to_numpy()
     for row in rows:
         x = waveforms[int(history.rows[row])].T[order]  # (channels, samples)
+        x[is_out[row]] = x[np.argmin(is_out[row])]  # a live channel stands in for one that is out
         centred = x - x.mean(axis=1, keepdims=True)
         gain = loudness[row] / x.std(axis=1)
         yield (centred * gain[:, None]).T
