@@ -19,7 +19,7 @@ from ..tools.basics import Array
 # %% auto #0
 __all__ = ['NOISE_KURTOSIS', 'SLIGHT_LIFT', 'without_gaps', 'channels_filled', 'log_ratios', 'above_quietest', 'has_risen']
 
-# %% ../../nbs/lessons/08_history.ipynb #c2f688b1
+# %% ../../nbs/lessons/08_history.ipynb #15061451
 _SIGNED_FEATURES = ("_mean", "_median", "_skewness", "_lss", "_rmsee", "_teager")
 NOISE_KURTOSIS = 3.0  # added to an excess kurtosis, which may be 0, to give the plain one
 
@@ -55,7 +55,7 @@ def channels_filled(table: pd.DataFrame, column: str) -> Array | None:
 def log_ratios(table: pd.DataFrame, columns: Sequence[str], operation: pd.DataFrame) -> Array:
     "The log ratio of each of these features, shaped (snapshots, columns), given how the machine was run."
     logs = np.column_stack([_on_log_scale(name, table[name].to_numpy(float)) for name in columns])
-    for k in np.flatnonzero(np.isnan(logs).any(axis=0)):
+    for k in np.flatnonzero(np.isnan(logs).any(axis=0)).tolist():
         filled = channels_filled(table, columns[k])
         if filled is not None:
             logs[:, k] = filled
