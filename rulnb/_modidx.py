@@ -1049,6 +1049,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                  'rulnb/forecast/monitor_log.py'),
                                             'rulnb.forecast.monitor_log.Turn.__init__': ( 'reference/policy/monitor_log.html#turn.__init__',
                                                                                           'rulnb/forecast/monitor_log.py'),
+                                            'rulnb.forecast.monitor_log.Turn._check_seal': ( 'reference/policy/monitor_log.html#turn._check_seal',
+                                                                                             'rulnb/forecast/monitor_log.py'),
                                             'rulnb.forecast.monitor_log.Turn._get': ( 'reference/policy/monitor_log.html#turn._get',
                                                                                       'rulnb/forecast/monitor_log.py'),
                                             'rulnb.forecast.monitor_log.Turn._put': ( 'reference/policy/monitor_log.html#turn._put',

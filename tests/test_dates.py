@@ -23,7 +23,8 @@ def column(*cells):
         "%d-%b-%y %I.%M.%S.%f %p", "%d%b%Y:%H:%M:%S", "%B %d, %Y at %I:%M %p", "%b %d %y %H:%M", "%a, %d %b %Y %H:%M",
         "%a %b %d %H:%M:%S %Y", "%a %b %d %H:%M:%S CST %Y", "%H:%M %d/%m/%Y", "%Y%m%d%H%M", "%Y%m%d%H%M%S",
         "%Y%m%dT%H%M%S", "%Y-%m-%d_%H-%M-%S", "%Y-%m-%d %H-%M-%S", "%Y.%m.%d.%H.%M.%S", "%d/%m/%Y %Hh%M",
-        "%Y-%m-%d %H:%M IST", "%m/%d/%Y %I:%M\u202f%p", "%d/%m/%Y\xa0%H:%M", "%Y-%m-%d %H:%M:%S,%f",
+        "%Y-%m-%d %H:%M IST", "%F %p %I:%M",
+        "%F %-H:%-M:%-S", "%m/%d/%Y %I:%M\u202f%p", "%d/%m/%Y\xa0%H:%M", "%Y-%m-%d %H:%M:%S,%f",
     ],
 )  # fmt: skip
 def test_a_column_is_read_in_any_usual_form(form):
@@ -63,7 +64,10 @@ def test_summer_time_changes_the_offset_and_not_the_steps(written):
     assert (parse_times(written(times)).diff().dropna() == pd.Timedelta(hours=1)).all()
 
 
-@pytest.mark.parametrize("bad", [None, "", "n/a", "now", 0, "2025-13-45", "08:00", "2025-01-07 25:00", "20255-01-07"])
+@pytest.mark.parametrize(
+    "bad",
+    [None, "", "n/a", "now", 0, "2025-13-45", "08:00", "2025-01-07 25:00", "2025-01-07T08:00 09:00", "20255-01-07"],
+)
 @pytest.mark.parametrize(
     "cells",
     [

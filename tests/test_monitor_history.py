@@ -106,3 +106,11 @@ def test_a_monitors_dates_keep_their_zone_across_a_restart(model, tmp_path):
         row = Monitor(model, folder=tmp_path).update({"rms": 1.0}, time)
     summary = forecast_fleet(model, [Monitor(model, folder=tmp_path).run]).summary
     assert row.age_h == 0.75 and str(summary.last_reading[0]) == "2025-10-26 02:15:00+01:00"
+
+
+def test_entries_that_an_older_release_added_after_the_seal_are_kept(model, history, tmp_path):
+    (tmp_path / "monitor.sqlite").write_bytes(history)
+    with closing(sqlite3.connect(tmp_path / "monitor.sqlite")) as database, database:
+        database.execute("INSERT INTO shelf SELECT '21', value FROM shelf WHERE key = '20'")
+    assert Monitor(model, folder=tmp_path).update({"rms": 7.0}).snapshot == 22
+    assert len(Monitor(model, folder=tmp_path)) == 23

@@ -269,12 +269,12 @@ def _offset_h(zone: str) -> float:
         return np.nan
     return -size_h if sign == "-" else size_h
 
-# %% ../../nbs/reference/readers/dates.ipynb #5def182d
+# %% ../../nbs/reference/readers/dates.ipynb #01069ae1
 _TIME_OF_DAY = (
     r"(?:[\sT_,:;@.-]|at )*"
     r"(?:(?P<hour>\d\d?)(?:[:.h]?(?P<minute>\d\d)(?:[:.]?(?P<second>\d\d(?:[.,:]\d+)?))?)?)?\s*"
     r"(?:(?P<half>[ap])(?:\.?\s?m\b\.?|$))?[\s,]*"
-    r"(?P<zone>[-+(\[a-z].*)?"
+    r"(?P<zone>(?:[(\[a-z]\D*?)?(?:[-+]\d.*)?)"
 )
 
 
@@ -284,6 +284,8 @@ def _times_of_day(text: pd.Series) -> pd.DataFrame:
     text = text.str.replace("[\xa0\u202f]", " ", regex=True)  # spaces that do not break
     text = text.str.replace(r"^[T_-]?(\d\d)[-_](\d\d)[-_](\d\d)", r"\1:\2:\3", regex=True)  # as in a file's name
     text = text.str.replace(r"^[T_-]?(\d\d)[-_](\d\d)$", r"\1:\2", regex=True)
+    text = text.str.replace(r"(?i)^([ap]m) ?([\d:]+)", r"\2 \1", regex=True)
+    text = text.str.replace(r":(\d)\b", r":0\1", regex=True)  # 8:5:3
     parts = _fields(text, _TIME_OF_DAY)
     hour = parts["hour"].replace("", "0").astype(float)
     minute = parts["minute"].replace("", "0").astype(float)

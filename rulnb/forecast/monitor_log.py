@@ -86,7 +86,7 @@ def _waveform_from(stored: bytes) -> tuple[int, Array]:
     except ValueError as error:
         raise _Damage("a waveform is unreadable") from error
 
-# %% ../../nbs/reference/policy/monitor_log.ipynb #b8844510
+# %% ../../nbs/reference/policy/monitor_log.ipynb #791e0c33
 class Turn:
     "One monitor's turn at the file. Nobody else can write until it ends."
 
@@ -110,19 +110,22 @@ class Turn:
         "The snapshots that follow a place in the history, and the place at their end."
         if place.count and self._get(str(place.count - 1)) is None:
             raise _Damage("entries have gone from it")
-        seal = self._get("seal")
-        is_sound = seal is None or seal.startswith(f"{place.count} {place.fingerprint} ".encode())
         found = []
-        while (stored := self._get(str(place.count))) is not None:
+        places = [place]
+        while (stored := self._get(str(places[-1].count))) is not None:
             found.append(stored)
-            place = place.after(stored)
-            if seal and seal.startswith(f"{place.count} {place.fingerprint} ".encode()):
-                is_sound = True  # an older rulnb may have added more, without a seal
-        if seal and seal.startswith(f"{place.count} ".encode()):
-            is_sound = seal == self._seal(place)
-        if not is_sound:
+            places.append(places[-1].after(stored))
+        if found or not place.count:
+            self._check_seal(places)
+        return [_entry_from(stored) for stored in found], places[-1]
+
+    def _check_seal(self, places: list[Place]) -> None:
+        "The seal must be that of one of these places: the last, unless an older rulnb has added entries since."
+        seal = self._get("seal")
+        if seal is None or seal == self._seal(places[-1]):
+            return
+        if not any(seal.startswith(f"{place.count} {place.fingerprint} ".encode()) for place in places[:-1]):
             raise _Damage("its entries are not those that were written")
-        return [_entry_from(stored) for stored in found], place
 
     def check_whole(self, count: int) -> None:
         "Refuse a file that is malformed, or that holds anything but `count` entries and what goes with them."
