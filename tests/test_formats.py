@@ -301,3 +301,8 @@ def test_a_name_without_its_date(name):
 @pytest.mark.parametrize("name", ["P-2001", "P-2021", "pump 2", "Bearing1_1", "decanter", "000123", "b_01_02_03"])
 def test_a_name_that_holds_no_date(name):
     assert undated(name) == name
+
+
+def test_a_direction_in_brackets_is_no_unit(tmp_path):
+    pd.DataFrame(X, columns=["DE (H)", "DE (A)"]).to_csv(tmp_path / "1.csv", index=False)
+    assert run_in(tmp_path, fs=1000, interval=60).waveforms.channels == ("de_h", "de_a")

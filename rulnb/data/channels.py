@@ -51,7 +51,7 @@ def _rate_of(times_s: Array, gaps: Array) -> float:
             break
     return fs
 
-# %% ../../nbs/reference/readers/channels.ipynb #50217415
+# %% ../../nbs/reference/readers/channels.ipynb #20739beb
 _CLOCK = r"(t|time|zeit|timestamp|date|datetime|seconds|index|idx|sample|n)(_\w{1,3})?"
 _VIBRATION_WORDS = r"acc\w*|vib\w*|vel|velocity|disp\w*|prox\w*"
 _VIBRATION_UNITS = r"m?g|gs?e|ips|mils?|[μµu]m|(m|mm|in)/s.*"
@@ -81,9 +81,8 @@ def _other_quantity(signal: Signal) -> str:
     unit = signal.unit
     if not unit and signal.heading.endswith((")", "]")):
         unit = unit_of(signal.heading)
-    is_axis = re.fullmatch(r".*[(\[][AC][)\]]", signal.heading) and _has_word(name, _VIBRATION_WORDS)
     for quantity, (_, units) in _OTHER_QUANTITIES.items():
-        if re.fullmatch(units, unit, re.I) and not is_axis:
+        if re.fullmatch(units, unit, re.I):
             return f"it is {quantity}"
     if _has_word(name, _VIBRATION_WORDS) or re.fullmatch(_VIBRATION_UNITS, signal.unit, re.I):
         return ""
@@ -137,7 +136,7 @@ def _judged(signals: list[Signal], chosen: tuple[str, ...]) -> list[Signal]:
             judged = [replace(signal, not_used="") if signal.not_used == reason else signal for signal in judged]
     return _without_the_lesser(judged)
 
-# %% ../../nbs/reference/readers/channels.ipynb #bd857347
+# %% ../../nbs/reference/readers/channels.ipynb #8b8dfe74
 _MOST_REASONS = 4  # in one message
 
 
@@ -153,6 +152,13 @@ class Snapshot:
     has_gap: bool  # in its time column
 
 
+def _with_directions(signals: list[Signal]) -> list[Signal]:
+    "Beside a `DE (H)`, the brackets of `DE (V)` and `DE (A)` hold directions too, and not volts and amperes."
+    if not any(re.search(r"[(\[]H[)\]]", signal.heading) for signal in signals):
+        return signals
+    return [replace(signal, heading=re.sub(r"[(\[]([HVA])[)\]]", r"\1", signal.heading)) for signal in signals]
+
+
 def _named_channels(signals: list[Signal]) -> dict[str, Signal]:
     "The signals by their plain names. A second of one name, such as `acc (mm/s)` after `acc (g)`, gets a number."
     channels: dict[str, Signal] = {}
@@ -165,12 +171,12 @@ def _named_channels(signals: list[Signal]) -> dict[str, Signal]:
         channels[name] = signal
     return channels
 
-
+# %% ../../nbs/reference/readers/channels.ipynb #f5b5c6ba
 def read_snapshot(path: Path, decimal: str | None, chosen: tuple[str, ...] = ()) -> Snapshot:
     "The channels of a snapshot file. `chosen` names columns that are to be taken for vibration."
     signals = []
     clock = None
-    for signal in read_signals(path, decimal):
+    for signal in _with_directions(read_signals(path, decimal)):
         finite = signal.x[np.isfinite(signal.x)]
         if _only_rises(finite):
             if clock is None and unit_of(signal.heading) in UNIT_SECONDS:

@@ -194,7 +194,7 @@ def _read_tdms(path: Path) -> list[Signal]:
         signals.append(_tdms_signal(channel, heading))
     return signals
 
-# %% ../../nbs/reference/readers/formats.ipynb #cd098917
+# %% ../../nbs/reference/readers/formats.ipynb #2882acd3
 _FUNCTION_SET = 58
 _GENERAL, _TIME_RESPONSE = 0, 1  # types of function
 _FREQUENCY, _RPM, _ORDER = 18, 19, 20  # types of abscissa
@@ -215,7 +215,7 @@ def _uff_signal(function: dict[str, Any], heading: str) -> Signal:
     kind = function["func_type"]
     if kind not in (_GENERAL, _TIME_RESPONSE):
         what = _OTHER_FUNCTIONS.get(kind, f"a function of type {kind}")
-        return _unusable(heading, f"it is {what}, and only a waveform in time can be read, not a spectrum")
+        return _unusable(heading, f"it is {what}, and only a waveform in time can be read, not its spectrum")
     step_unit = _stated(function, "abscissa_axis_units_lab").casefold()
     is_spectral = function["abscissa_spec_data_type"] in (_FREQUENCY, _RPM, _ORDER) or "hz" in step_unit
     if is_spectral or np.iscomplexobj(function["data"]):

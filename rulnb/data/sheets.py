@@ -44,10 +44,10 @@ def unit_of(name: object) -> str:
         return found[1].strip().casefold()
     return plain_name(name).rpartition("_")[2]
 
-# %% ../../nbs/reference/readers/sheets.ipynb #2769b2c6
+# %% ../../nbs/reference/readers/sheets.ipynb #3d28ce3c
 RowTest = Callable[[list[str]], bool]
 _NO_HEADER = "no row holds the names of the columns that are needed"
-_TOP_LINES = 300  # the lines that are searched for a header: far more than any recorder writes
+_TOP_LINES = 200  # the lines that are searched for a header: far more than any recorder writes
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ def _without_repeats(frame: pd.DataFrame, header_rows: list[list[str]]) -> pd.Da
             frame = frame.drop(index=repeats)
     return frame
 
-# %% ../../nbs/reference/readers/sheets.ipynb #180c85e9
+# %% ../../nbs/reference/readers/sheets.ipynb #c6a06b66
 def _header_in(rows: list[list[str]], header: RowTest | None) -> Header | None:
     "The header among these rows: the first that passes the test, if there is a test."
     if header is None:
@@ -112,7 +112,7 @@ def _header_in(rows: list[list[str]], header: RowTest | None) -> Header | None:
     return None
 
 
-def _sheet(frame: pd.DataFrame, rows: list[list[str]], found: Header) -> pd.DataFrame:
+def _table(frame: pd.DataFrame, rows: list[list[str]], found: Header) -> pd.DataFrame:
     "The rows below a header that was `found` among the top `rows`, under its names."
     frame = _without_blanks(frame)
     if found.names:
@@ -120,7 +120,7 @@ def _sheet(frame: pd.DataFrame, rows: list[list[str]], found: Header) -> pd.Data
     frame = _named(frame, found.names)
     return frame.fillna(dict.fromkeys(frame.select_dtypes("str"), ""))
 
-# %% ../../nbs/reference/readers/sheets.ipynb #34f3ac99
+# %% ../../nbs/reference/readers/sheets.ipynb #4740e6e3
 _MARKS = "\t;|,"  # of two that do equally well, the earlier is taken
 _SAMPLE_LINES = 20
 _FEWEST_MARKED = 1 / 3  # the share of those lines; fewer are titles or notes
@@ -160,8 +160,9 @@ def _separator(lines: list[str], decimal: str | None, header: RowTest | None) ->
         sample = lower
     marks = [mark for mark in _MARKS if sum(mark in line for line in sample) >= _FEWEST_MARKED * len(sample)]
     of_values = [line for line in sample if not line[0].isalpha()]  # and not of a footer
-    if marks == [","] and of_values and all(re.fullmatch(_NUMBERS_WITH_COMMAS, line) for line in of_values):
-        marks = [] if _commas_are_decimal(lines, decimal) else marks
+    may_be_decimal = bool(of_values) and all(re.fullmatch(_NUMBERS_WITH_COMMAS, line) for line in of_values)
+    if marks == [","] and may_be_decimal and _commas_are_decimal(lines, decimal):
+        marks = []
     if marks:
         return max(marks, key=lambda mark: sum(len(values_in(_cells(line, mark))) for line in sample))
     has_spaces = sum(" " in line for line in sample) > len(sample) / 2
@@ -234,7 +235,7 @@ def _most_cells(body: bytes, separator: str) -> int:
     line_ends = np.flatnonzero(marks == ord("\n"))
     return int(np.diff(line_ends, prepend=-1, append=len(marks)).max())
 
-# %% ../../nbs/reference/readers/sheets.ipynb #88ebdbe6
+# %% ../../nbs/reference/readers/sheets.ipynb #3a5dc649
 def _require_no_overflow(frame: pd.DataFrame, names: list[str]) -> None:
     "Refuse a row that has a number just past the last of the names."
     if not names or len(names) not in frame:
@@ -286,12 +287,12 @@ def _read_text(path: Path, decimal: str | None, as_text: bool, header: RowTest |
     frame.index += skipped + 1
     if separator == "," and as_text and header is None:
         _require_no_overflow(frame, found.names)
-    frame = _sheet(frame, rows, found)
+    frame = _table(frame, rows, found)
     if decimal == "," and _shown_decimal(rows[found.stop :], separator):
         frame = _without_thousands_points(frame)
     return Sheet(frame, decimal, titles=lines_above[found.start])
 
-# %% ../../nbs/reference/readers/sheets.ipynb #e4816f1a
+# %% ../../nbs/reference/readers/sheets.ipynb #b2d54acf
 def _read_workbook(path: Path, decimal: str | None, header: RowTest | None) -> list[Sheet]:
     "The sheets that hold anything; with a test for the header, those that pass it."
     grids = pd.read_excel(
@@ -307,7 +308,7 @@ def _read_workbook(path: Path, decimal: str | None, header: RowTest | None) -> l
             continue
         if found.start == len(rows):  # a sheet of notes
             found = Header([], 0, 0)
-        frame = _sheet(grid.iloc[found.stop :], rows, found)
+        frame = _table(grid.iloc[found.stop :], rows, found)
         sheets.append(Sheet(frame, decimal, name, titles=int(grid.index[found.start]) - 1))
     require(sheets, "the workbook is empty" if header is None else _NO_HEADER)
     return sheets
@@ -319,7 +320,7 @@ def _read_parquet(path: Path) -> pd.DataFrame:
     frame = frame.reset_index(drop=not index_is_data)
     return frame.set_axis(frame.index + 1)
 
-# %% ../../nbs/reference/readers/sheets.ipynb #1db74539
+# %% ../../nbs/reference/readers/sheets.ipynb #5d336cd5
 _WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *_WORKBOOK_SUFFIXES, ".parquet")
 
@@ -333,9 +334,10 @@ def reading(path: Path, errors: tuple[type[Exception], ...]) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"{path.name}: {error}") from error
-    except (OSError, *errors) as error:
-        reason = error.strerror if isinstance(error, OSError) and error.strerror else str(error).strip()
-        raise InputError(f"{path.name} cannot be read: {reason}") from error
+    except OSError as error:
+        raise InputError(f"{path.name} cannot be read: {error.strerror if error.strerror else error}") from error
+    except errors as error:
+        raise InputError(f"{path.name} cannot be read: {str(error).strip()}") from error
 
 
 def read_sheets(
