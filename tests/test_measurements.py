@@ -6,8 +6,9 @@ import pytest
 
 from rulnb import InputError, Run, read_runs
 from rulnb.data.limits import Limits, velocity_mm_s, zone_edges_mm_s
+from rulnb.data.reading import read_reading
 from rulnb.data.stored import save_runs
-from rulnb.data.trends import channels_of, read_reading
+from rulnb.data.trends import channels_of
 from rulnb.features.extract import with_features
 
 RISING = [1.0, 2.0, 3.0]
@@ -63,7 +64,6 @@ def test_a_measurement_is_known_by_its_heading(heading, column, unit):
         "Inlet temp",
         "Temp alarm",
         "Envelope limit",
-        "Envelope (dB)",
         "1x phase",
         "Bandwidth",
         "Air velocity (m/s)",
@@ -105,6 +105,11 @@ def test_each_envelope_and_temperature_is_kept():
     [
         (["Velocity RMS (mm/s)", "Envelope RMS"], ["velocity"]),
         (["Velocity (mm/s)", "Envelope RMS"], ["velocity"]),
+        (["Velocity (mm/s)", "Acceleration (g)", "Current RMS"], ["acceleration", "velocity"]),
+        (["Velocity RMS", "Accel peak (g)"], ["accel_peak", "velocity"]),
+        (["RMS (H)", "RMS (V)", "RMS (A)"], ["a", "h", "v"]),
+        (["vib_rms", "i_rms", "v_rms"], ["vib"]),
+        (["Current RMS (mm/s)"], ["current"]),
         (["Overall velocity"], ["overall_velocity"]),
         (["Vel H (in/s)", "Vel (V)", "Velocity alarm (mm/s)", "2x (mm/s)"], ["vel_h", "vel_v"]),
         (["Envelope (gE)", "Temp"], ["envelope"]),
@@ -116,14 +121,10 @@ def test_which_columns_are_levels(headings, channels):
     assert channels_of(read_headings(*headings).table.columns) == channels
 
 
-def test_a_velocity_beside_an_rms_column_is_a_level_only_when_asked_for():
+def test_a_velocity_beside_an_rms_column_is_a_level_too():
     headings = ("Acc RMS", "Velocity (mm/s)")
-    run = read_headings(*headings)
-    assert list(run.table) == ["acc_rms"]
-    assert 'columns="velocity_rms=Velocity (mm/s)"' in run.remarks[0]
-    both = read_headings(*headings, columns="velocity_rms=Velocity (mm/s)")
-    assert list(both.table) == ["acc_rms", "velocity_rms"]
-    assert list(read_headings(*headings, channels="velocity").table) == ["velocity_rms"]
+    assert list(read_headings(*headings).table) == ["acc_rms", "velocity_rms"]
+    assert list(read_headings(*headings, channels="acc").table) == ["acc_rms"]
 
 
 def test_an_envelope_that_is_the_level_keeps_its_statistics():

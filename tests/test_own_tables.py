@@ -155,8 +155,8 @@ def test_only_an_age_counts_from_new(column, ages_h):
 
 
 def test_a_list_for_one_thing_and_one_thing_for_a_list_are_refused(tmp_path):
-    with pytest.raises(rulnb.InputError, match="`path` takes one file, folder or DataFrame, not list"):
-        rulnb.read_runs([tmp_path / "a.csv", tmp_path / "b.csv"])
+    with pytest.raises(rulnb.InputError, match="`path` takes files, folders or one DataFrame, not DataFrame"):
+        rulnb.read_runs([TABLE, TABLE])
     with pytest.raises(rulnb.InputError, match="`frame` takes one DataFrame, not list"):
         rulnb.Run.from_table([TABLE, TABLE])
     with pytest.raises(rulnb.InputError, match="`runs` takes a list of runs, not one Run"):

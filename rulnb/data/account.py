@@ -26,20 +26,13 @@ def first_few(names: Sequence[object]) -> str:
     more = len(names) - _MOST_NAMED
     return f"{shown} and {more:,} more" if more > 0 else shown
 
-# %% ../../nbs/reference/readers/account.ipynb #4dd26ca7
+# %% ../../nbs/reference/readers/account.ipynb #d78d30ba
 @dataclass(repr=False)
 class Account:
-    """What became of every file, column and row. `read_runs` fills one in, and `account_of` returns one.
+    "What became of every file, column and row. `read_runs` fills one in, and `account_of` returns one."
 
-    Print it, or take its `tables`.
-
-        >>> account = rulnb.Account()
-        >>> table = pd.DataFrame({"age_h": [0, 1], "rms": 0.4, "operator": "A"})
-        >>> runs = rulnb.read_runs(table, account=account)
-        >>> account.tables()["columns"]["read as"].tolist()
-        ['operating hours', 'level of ch1', 'not used']
-    """
-
+    problems: dict[str, str] = field(default_factory=dict, init=False)  # the question for each bearing that is unread
+    _sources: dict[str, str] = field(default_factory=dict, init=False)
     _files: dict[Path, str] = field(default_factory=dict, init=False)
     _columns: dict[tuple[str, str, str], list[Path]] = field(default_factory=dict, init=False)
     _rows: list[tuple[str, int, str, str]] = field(default_factory=list, init=False)
@@ -56,33 +49,42 @@ class Account:
         "Note `what` was done with some rows of the bearing or file `whose`. `which` names the first few."
         self._rows.append((whose, count, what, which))
 
-    def add_bearing(self, **facts: object) -> None:
-        self._bearings.append(facts)
+    def has_file(self, path: Path) -> bool:
+        return path in self._files
 
-    def _named(self, paths: Sequence[Path]) -> str:
-        "The first few of these files, without the folders that all files share."
-        folders = [path.parent for path in self._files if path.is_absolute()]
-        shared = Path(os.path.commonpath(folders)) if folders else Path()
-        return first_few([path.relative_to(shared) if path.is_relative_to(shared) else path for path in paths])
+    def add_problem(self, path: Path, problem: str) -> None:
+        "Note a folder or a link that cannot be opened, and that may stand for a bearing."
+        self.add_file(path, f"{NOT_USED}: {problem}")
+        self.problems[path.name] = problem
+
+    def add_bearing(self, label: str, source: str, **facts: object) -> None:
+        "Note one life that was read from the given path whose stem is `source`."
+        self._bearings.append({"bearing": label, **facts})
+        self._sources[label] = source
+
+    def source_of(self, label: str) -> str:
+        "The stem of the given path from which the run of this label came."
+        return self._sources[label]
 
     def tables(self) -> dict[str, pd.DataFrame]:
-        """The account as tables.
-
-        Returns a DataFrame under each of `bearings`, `files`, `columns` and `rows`.
-
-            >>> list(rulnb.Account().tables())
-            ['bearings', 'files', 'columns', 'rows']
-        """
+        "The account as a DataFrame under each of `bearings`, `files`, `columns`, `rows` and `problems`."
         alike: dict[str, list[Path]] = {}
         for path, read_as in self._files.items():
             alike.setdefault(read_as, []).append(path)
-        files = [(self._named(paths), len(paths), read_as) for read_as, paths in alike.items()]
-        columns = [(*column, self._named(list(dict.fromkeys(paths)))) for column, paths in self._columns.items()]
+        folders = {path.parent for path in self._files if path.is_absolute()}
+        shared = f"{os.path.commonpath(list(folders))}{os.sep}" if folders else ""
+
+        def named(paths: Sequence[Path]) -> str:
+            return first_few([str(path).removeprefix(shared) for path in dict.fromkeys(paths)])
+
+        files = [(named(paths), len(paths), read_as) for read_as, paths in alike.items()]
+        columns = [(*column, named(paths)) for column, paths in self._columns.items()]
         return {
             "bearings": pd.DataFrame(self._bearings, dtype=object).fillna(""),
             "files": pd.DataFrame(files, columns=["files", "count", "read as"]),
             "columns": pd.DataFrame(columns, columns=["column", "read as", "unit", "in"]),
             "rows": pd.DataFrame(self._rows, columns=["of", "rows", "what became of them", "which"]),
+            "problems": pd.DataFrame(self.problems.items(), columns=["bearing", "problem"]),
         }
 
     def __repr__(self) -> str:

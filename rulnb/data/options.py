@@ -25,7 +25,7 @@ def listed(names: object) -> list[str]:
         parts = str(names).split(",")
     return [part.strip() for part in parts if part.strip()]
 
-# %% ../../nbs/reference/readers/options.ipynb #1e9114e0
+# %% ../../nbs/reference/readers/options.ipynb #33949336
 @dataclass(frozen=True)
 class Options:
     "The options of `read_runs` that the single readers need."
@@ -51,14 +51,26 @@ class Options:
         "The time between snapshots in hours, if it was given."
         return None if self.interval is None else hours(self.interval, "`interval`")
 
-    @property
-    def named_columns(self) -> dict[str, str]:
-        "The user's column name for each role or feature."
+    def _pairs(self) -> list[tuple[str, str]]:
         if isinstance(self.columns, dict):
-            return self.columns
-        named = {}
+            return list(self.columns.items())
+        pairs = []
         for pair in listed(self.columns):
             role, _, name = pair.partition("=")
             require(name, "`columns` takes pairs, as in rms=Overall,time=Date")
-            named[role.strip()] = name.strip()
-        return named
+            pairs.append((role.strip(), name.strip()))
+        return pairs
+
+    @property
+    def named_columns(self) -> dict[str, str]:
+        "The user's column name for each role or feature, but for a historian's `tag` and `value`."
+        return {role: name for role, name in self._pairs() if role not in ("ignore", "tag", "value")}
+
+    @property
+    def ignored_columns(self) -> list[str]:
+        "The columns that the user has said mean nothing."
+        return [column for role, name in self._pairs() if role == "ignore" for column in listed(name)]
+
+    def column_for(self, role: str) -> str | None:
+        "The user's column name for one role."
+        return dict(self._pairs()).get(role)
