@@ -289,7 +289,7 @@ def test_totals_and_repeated_headings_are_left_out_but_a_label_that_recurs_is_no
     lines = PUMP.assign(stat="Average").to_csv(index=False).splitlines()
     (tmp_path / "pump.csv").write_text("\n".join([*lines[:30], lines[0], *lines[30:], "Total,99.5,"]))
     assert_pump(read_runs(tmp_path))
-    assert account_of(tmp_path).tables()["rows"]["which"].tolist() == ["row 31, row 63"]
+    assert account_of(tmp_path).tables()["rows"]["which"].tolist() == ["row 63"]
 
 
 def test_decibels_are_kept_as_amplitudes():
@@ -311,3 +311,9 @@ def test_every_file_is_in_the_account_and_a_dead_link_costs_only_itself(tmp_path
     assert_pump(read_runs(tmp_path, problems=problems))
     assert set(problems) == {"fan", "gone.csv"}
     assert account_of(tmp_path).tables()["files"]["count"].sum() == 4
+
+
+def test_a_failure_that_names_only_the_machine_is_that_of_the_point_which_rose():
+    orders = pd.DataFrame({"Asset": ["P-101"], "Date": "2025-03-07", "Kind": "failure"})
+    ended = [(run.name, run.failed) for run in read_runs(ROUTE, events=orders) if run.ended]
+    assert ended == [("P-101/DE#1", False), ("P-101/NDE#1", True)]

@@ -75,34 +75,31 @@ class Export:
         "The columns that are read into a run's log or its features."
         return [each for each in self.columns if each.is_feature or each.meaning in ("rpm", "regime", *LOGGED)]
 
-# %% ../../nbs/reference/readers/exports.ipynb #cee175b1
+# %% ../../nbs/reference/readers/exports.ipynb #fe3841c1
 _FOOT_ROWS = 4  # room for a total, a mean, a minimum and a maximum
 _TOTAL = r"(?i)\s*((grand )?totals?|sum|summe|average|avg|mean|mittelwert|min(imum)?|max(imum)?|count):?\s*"
 
 
-def _is_no_reading(frame: pd.DataFrame) -> Array:
+def _is_total(frame: pd.DataFrame) -> Array:
     found = np.zeros(len(frame), bool)
-    is_heading = np.ones(len(frame), bool)
     in_foot = np.arange(len(frame)) >= len(frame) - _FOOT_ROWS
     text = frame.select_dtypes(exclude=["number", "datetime", "datetimetz", "bool"])
-    for heading, cells in text.iloc[:, :2].items():
-        is_heading &= (cells == heading).to_numpy(bool, na_value=False)
     for _, cells in text.items():
         foot = cells[in_foot].astype("str")
         is_total = foot.str.fullmatch(_TOTAL)
         if is_total.any() and not is_total.all():
             found[in_foot] |= (is_total & ~foot.isin(cells[~in_foot].unique())).to_numpy(bool)
-    return found | is_heading if text.shape[1] else found
+    return found
 
 
 def _stacked(tables: Sequence[Table], account: Account) -> tuple[pd.DataFrame, pd.DataFrame]:
     "The tables' rows of readings, one below the other, and where each is from."
     frames = []
     for table in tables:
-        extra = _is_no_reading(table.frame)
+        extra = _is_total(table.frame)
         if extra.any():
             which = first_few([f"row {row}" for row in table.frame.index[extra]])
-            account.add_rows(table.path.name, int(extra.sum()), "left out: totals, or the headings again", which)
+            account.add_rows(table.path.name, int(extra.sum()), "left out: a total or a mean", which)
         frames.append(table.frame[~extra] if extra.any() else table.frame)
     frame = pd.concat(frames)
     require(len(frame), "the table has no rows of values")

@@ -230,7 +230,7 @@ def _as_named(columns: list[Column], options: Options) -> list[Column]:
         columns[position] = Column(position, names[position], named_as="ignore", why_unused="as asked")
     return columns
 
-# %% ../../nbs/reference/readers/layout.ipynb #d768d1e6
+# %% ../../nbs/reference/readers/layout.ipynb #575e9344
 def _as_level(envelope: Column) -> Column:
     "An envelope that has to serve as the level."
     meant = meaning(envelope.heading)
@@ -272,10 +272,10 @@ def _without_volts(columns: list[Column]) -> list[Column]:
     settled = []
     for each in columns:
         others = _channels([other for other in columns if other is not each])
-        is_lone_v = has_current and each.meaning == "v_rms" and "h" not in others
-        if is_level(each.meaning) and others and not each.named_as and (is_lone_v or unit_of(each.heading) == "v"):
-            is_electrical = is_lone_v or each.heading.rstrip().endswith((")", "]"))
-            each = each.unused("an electrical quantity") if is_electrical else each
+        says_volts = bool(re.search(r"[(\[]V[)\]]", each.heading)) or (has_current and each.meaning == "v_rms")
+        has_twin = any(re.search(r"(^|_)[ha]($|_)", channel) for channel in others)
+        if is_level(each.meaning) and says_volts and others and not has_twin and not each.named_as:
+            each = each.unused("an electrical quantity")
         settled.append(each)
     return settled
 

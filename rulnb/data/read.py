@@ -106,7 +106,7 @@ def _source(file: Path, paths: Sequence[Path]) -> Path:
     absolute = (Path(os.path.abspath(path.expanduser())) for path in paths)
     return next((path for path in absolute if file.is_relative_to(path)), file)
 
-# %% ../../nbs/reference/readers/read.ipynb #3e69acdc
+# %% ../../nbs/reference/readers/read.ipynb #41ce71b3
 def _enter(run: Run, source: Path, account: Account) -> None:
     "Write one life's line of the account."
     first, last = run.log["time"].iloc[[0, -1]] if "time" in run.log else ("", "")
@@ -135,6 +135,7 @@ def _read(
         runs += lives
         places += [whose.place] * len(lives)
         sources += [_source(found.file, paths)] * len(lives)
+    runs = records.with_blame_placed(runs)
     records.close()
 
     if len(paths) > 1:
