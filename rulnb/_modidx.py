@@ -306,6 +306,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                       'rulnb.data.historian._text': ('reference/readers/historian.html#_text', 'rulnb/data/historian.py'),
                                       'rulnb.data.historian._unit_column': ( 'reference/readers/historian.html#_unit_column',
                                                                              'rulnb/data/historian.py'),
+                                      'rulnb.data.historian._unpaired': ( 'reference/readers/historian.html#_unpaired',
+                                                                          'rulnb/data/historian.py'),
                                       'rulnb.data.historian.is_historian': ( 'reference/readers/historian.html#is_historian',
                                                                              'rulnb/data/historian.py'),
                                       'rulnb.data.historian.split_tag': ( 'reference/readers/historian.html#split_tag',

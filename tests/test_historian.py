@@ -92,3 +92,11 @@ def test_a_tag_that_starts_late_is_young_and_one_that_falls_silent_shows_it():
 def test_channels_says_that_such_columns_are_one_bearings():
     (run,) = read_runs(WIDE, channels="p101_de_vel,p102_de_vel")
     assert {"p101_de_vel_rms", "p102_de_vel_rms"} <= set(run.table)
+
+
+def test_each_tag_may_have_its_own_column_of_times(tmp_path):
+    rows = [f"{hour},{level},{HOURS[0] + 2 * (hour - HOURS[0])},1.5" for hour, level in zip(HOURS, LEVELS)]
+    (tmp_path / "tags.csv").write_text("\n".join(["Time,P101.DE.VEL,Time,P102.DE.VEL", *rows]))
+    first, second = read_runs(tmp_path, tags=PATTERN)
+    assert first.age_h.tolist() == list(range(24))
+    assert second.age_h.tolist() == list(range(0, 48, 2))

@@ -168,7 +168,7 @@ def _join_to_names(export: Export, column: Column, values: pd.Series) -> None:
         whose["name"] = joined_names(whose["name"], values)
     export.columns[column.position] = replace(column, meaning="bearing", why_unused="")
 
-# %% ../../nbs/reference/readers/exports.ipynb #3b79ef11
+# %% ../../nbs/reference/readers/exports.ipynb #08d76fb8
 def _try_unknown(export: Export, column: Column) -> None:
     "Join a column that places the readings to their names. If any other splits a name's rows, ask what it is."
     cells = export.frame.iloc[:, column.position]
@@ -186,9 +186,9 @@ def _try_unknown(export: Export, column: Column) -> None:
     series, level = _levels_of(export)
     is_a_place = not has_clock or (export.whose["name"] == "").all() or all(map(is_point, spellings))
     split = split_by(codes, names, series, clock, level)
-    splits = split.splits.any()
+    splits = bool(split.splits.any())
     if names_by_itself(column.heading):
-        splits = splits or is_a_place or split.takes_turns.any()
+        splits = splits or is_a_place or bool(split.takes_turns.any())
     if splits and place_in_name(column.heading):
         _join_to_names(export, column, values)
         return

@@ -74,12 +74,12 @@ def marked_failed(runs: list[Run], failed: str | Sequence[str] | None, unread: S
         marked.append(run)
     return marked
 
-# %% ../../nbs/reference/readers/read.ipynb #98bcb9f7
+# %% ../../nbs/reference/readers/read.ipynb #3eaa2f82
 Data: TypeAlias = str | Path | pd.DataFrame | Sequence[str | Path]
 
 
 def _paths_in(path: Data) -> list[Path]:
-    given = list(path) if isinstance(path, list | tuple) else [path]
+    given: list[Any] = list(path) if isinstance(path, list | tuple) else [path]
     for each in given:
         kind = type(each).__name__
         require(isinstance(each, str | os.PathLike), f"`path` takes files, folders or one DataFrame, not {kind}")
@@ -149,7 +149,7 @@ def _read(
         _enter(run, source, account)
     return runs, unread
 
-# %% ../../nbs/reference/readers/read.ipynb #d9cfb76d
+# %% ../../nbs/reference/readers/read.ipynb #46ad986c
 def read_runs(
     path: Data,
     fs: float | None = None,
@@ -196,7 +196,7 @@ def read_runs(
         account = Account()
     runs, unread = _read(path, options, failed, events, account)
     if unread and (problems is None or not runs):
-        raise InputError(f"{unread[0]}: {account.problems[unread[0]]}")
+        raise InputError(f"{min(unread)}: {account.problems[min(unread)]}")
     if not runs:
         raise InputError(f"no recordings or trend tables found in {', '.join(map(str, _paths_in(path)))}")
     if problems is not None:

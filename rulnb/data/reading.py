@@ -21,7 +21,7 @@ from ..tools.basics import InputError
 # %% auto #0
 __all__ = ['read_reading']
 
-# %% ../../nbs/reference/readers/reading.ipynb #205d712d
+# %% ../../nbs/reference/readers/reading.ipynb #a87e999d
 def _value_of(column: Column, cell: object) -> float | None:
     "The value in a single cell, or NaN. None for a status of another kind."
     if column.meaning == "running":
@@ -49,7 +49,7 @@ def read_reading(reading: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, 
     row = dict(reading)
     facts: dict[str, Any] = {}
     features: dict[str, float] = {}
-    units = {}
+    units: dict[str, str] = {}
     for column, cell in zip(plain_layout(tuple(map(str, row))), row.values()):
         meant = column.meaning
         if meant == "rpm":
