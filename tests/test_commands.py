@@ -18,11 +18,13 @@ import rulnb
 from rulnb.data.examples import example_runs
 from rulnb.data.stored import save_runs
 from rulnb.jobs import command as command_line
-from rulnb.jobs.command import as_options, run_pipeline
+from rulnb.jobs.command import COMMANDS, READING, as_options, parameters_of, run_pipeline
+from rulnb.jobs.job import Job
 from rulnb.report.page import Report
 from rulnb.tools.files import Shelf
 from rulnb.tools.outputs import MANIFEST
 
+ALWAYS = ("report.html", "account.txt")
 NAMES = ["=cmd|' /C calc'!A0", "<script>alert(1)</script>", "../../escape $\\frac$"]
 
 
@@ -30,7 +32,7 @@ def names_in(folder):
     return {path.name for path in folder.iterdir() if path.name != MANIFEST}
 
 
-def shown_under_each_heading(notebook):
+def shown_under_each_heading(notebook, kind="text/plain"):
     "The text of an executed notebook's outputs, by the heading above them."
     shown = {}
     heading = None
@@ -39,7 +41,7 @@ def shown_under_each_heading(notebook):
         if cell["cell_type"] == "markdown" and source.startswith("## "):
             heading = source.splitlines()[0].removeprefix("## ")
         for output in cell.get("outputs", []):
-            text = output.get("text") or output.get("data", {}).get("text/plain", "")
+            text = output.get("text") or output.get("data", {}).get(kind, "")
             shown[heading] = shown.get(heading, "") + "".join(text)
     return shown
 
@@ -63,7 +65,7 @@ def test_one_bad_bearing_costs_the_exit_status_but_not_the_report(plant):
     folder, done = plant
     assert done.returncode == 1
     assert "dead sensor" in done.stderr and len(done.stderr.splitlines()) == 1
-    assert names_in(folder / "out") == {"forecast.csv", "summary.csv", "report.html", "forecast.ipynb"}
+    assert names_in(folder / "out") == {"forecast.csv", "summary.csv", "forecast.ipynb", *ALWAYS}
     summary = pd.read_csv(folder / "out/summary.csv")
     assert summary.action.tolist() == ["replace", "check", "run"]
     assert summary.problem.notna().tolist() == [False, True, False]
@@ -209,13 +211,71 @@ def test_a_wrong_parameter_is_refused_before_a_kernel_starts(monkeypatch, name, 
         run_pipeline(name, parameters)
 
 
+@pytest.mark.parametrize("name", COMMANDS)
+def test_every_pipeline_takes_every_reading_option(name):
+    assert set(READING) <= set(parameters_of(name))
+
+
+def test_the_account_is_in_the_report_the_notebook_and_its_own_file(plant):
+    out = plant[0] / "out"
+    assert "trend.csv" in (out / "report.html").read_text().partition("How the data was read")[2]
+    assert "How the data was read" in shown_under_each_heading(out / "forecast.ipynb", "text/html")["Read"]
+    assert NAMES[1] in (out / "account.txt").read_text()
+
+
+def test_a_large_fleets_report_shows_the_problems_and_the_account_file_all(tmp_path):
+    names = np.repeat([f"fan {k:03}" for k in range(120)], 2)
+    table = pd.DataFrame({"bearing": names, "date": ["2025-01-01", "2025-01-02"] * 120, "rms": 1.0})
+    table.to_csv(tmp_path / "fans.csv", index=False)
+    pd.DataFrame({"date": ["01/02/2025", "02/02/2025"], "rms": 1.0}).to_csv(tmp_path / "pump.csv", index=False)
+    job = Job("Fleet", tmp_path / "out")
+    job.read([tmp_path / "fans.csv", tmp_path / "pump.csv"])
+    with pytest.raises(rulnb.InputError, match="pump"):
+        job.finish()
+    section = (tmp_path / "out/report.html").read_text().partition("How the data was read")[2]
+    assert "--dates dmy" in section and "fan 000" in section and "fan 100" not in section
+    assert "fan 100" in (tmp_path / "out/account.txt").read_text()
+
+
+def test_all_of_the_data_is_read_together(tmp_path):
+    for month, start in (("feb", "2025-02-01"), ("jan", "2025-01-04")):
+        export = pd.DataFrame({"bearing": "pump", "date": pd.date_range(start, periods=28), "rms": 1.0})
+        export.to_csv(tmp_path / f"{month}.csv", index=False)
+    (run,) = Job("Months", tmp_path / "out").read([tmp_path / "feb.csv", tmp_path / "jan.csv"])
+    assert run.age_h.tolist() == [24 * day for day in range(56)]
+
+
+def test_one_file_of_events_serves_data_and_train(tmp_path):
+    for name in ("pump", "fan"):
+        trend = pd.DataFrame({"bearing": name, "date": pd.date_range("2025-01-01", periods=40), "rms": 1.0})
+        trend.to_csv(tmp_path / f"{name}.csv", index=False)
+    (tmp_path / "orders.csv").write_text("bearing,date,kind\npump,2025-01-21,replacement\nfan,2025-01-31,failure\n")
+    job = Job("Both", tmp_path / "out")
+    groups = [tmp_path / "pump.csv", tmp_path / "fan.csv"]
+    runs, training = job.read_groups(groups, events=tmp_path / "orders.csv")
+    assert [run.failed for run in runs] == [False, False]
+    assert [run.failed for run in training] == [True, False]
+    assert not job.problems
+
+
+def test_inspect_asks_in_options_and_writes_nothing(tmp_path):
+    (tmp_path / "pump.csv").write_text("date,rms,operator\n01/02/2025,0.4,A\n02/02/2025,0.5,A\n")
+    asked = command("inspect", "pump.csv", cwd=tmp_path)
+    assert asked.returncode == 1 and len(asked.stderr.splitlines()) == 1
+    assert "--dates dmy" in asked.stderr and "`" not in asked.stdout + asked.stderr
+    settled = command("inspect", "pump.csv", "--dates", "dmy", cwd=tmp_path)
+    assert (settled.returncode, settled.stderr) == (0, "")
+    assert "operator" in settled.stdout and "not used" in settled.stdout
+    assert os.listdir(tmp_path) == ["pump.csv"]
+
+
 def test_borrowing_reaches_the_saved_model(tmp_path, monkeypatch, fleet):
     monkeypatch.chdir(tmp_path)
     save_runs(fleet, "features.parquet")
     run_pipeline("train", {"data": "features.parquet", "borrow": "xjtu", "preset": "quick"})
     model = rulnb.load_forecaster("out/model")
     assert set(model.trained_on_) == {run.identity for run in [*fleet, *example_runs("xjtu")]}
-    assert names_in(tmp_path / "out") == {"model", "report.html", "train.ipynb"}
+    assert names_in(tmp_path / "out") == {"model", "train.ipynb", *ALWAYS}
 
 
 def test_borrowing_reaches_the_benchmark(tmp_path, monkeypatch, fleet):
@@ -234,7 +294,7 @@ def test_the_harder_tests_write_their_tables_and_say_what_they_skip(tmp_path, mo
     options = {"methods": "forest,portable", "tests": "shift,unknown", "preset": "quick"}
     run_pipeline("benchmark", {"data": "features.parquet", **options})
     out = tmp_path / "out"
-    assert names_in(out) == {"shift.csv", "unknown_rig.csv", "report.html", "benchmark.ipynb", "progress.sqlite"}
+    assert names_in(out) == {"shift.csv", "unknown_rig.csv", "benchmark.ipynb", "progress.sqlite", *ALWAYS}
 
     shift = pd.read_csv(out / "shift.csv")
     assert shift.rig.tolist() == ["a"] * 4
@@ -292,7 +352,7 @@ def test_a_fitted_model_is_scored_by_its_warnings(tmp_path, fleet):
     save_runs(fleet, data)
     done = command("benchmark", data, "--model", "pretrained", "--out", tmp_path / "out")
     assert done.returncode == 0, done.stderr
-    assert names_in(tmp_path / "out") == {"calls.csv", "warnings.csv", "report.html", "benchmark.ipynb"}
+    assert names_in(tmp_path / "out") == {"calls.csv", "warnings.csv", "benchmark.ipynb", *ALWAYS}
     assert pd.read_csv(tmp_path / "out/warnings.csv").bearing.tolist() == [run.label for run in fleet]
 
 

@@ -39,10 +39,11 @@ from rulnb.tools.outputs import (
 from ..tools.presets import PRESETS
 
 # %% auto #0
-__all__ = ['COMMANDS', 'HELP', 'NUMBERS', 'DURATIONS', 'INPUTS', 'parameters_of', 'require_as_typed', 'check_parameters',
-           'results_of', 'check_output', 'as_options', 'Status', 'run_pipeline', 'main']
+__all__ = ['COMMANDS', 'HELP', 'NUMBERS', 'DURATIONS', 'READING', 'INPUTS', 'parameters_of', 'reading_options',
+           'require_as_typed', 'check_parameters', 'results_of', 'check_output', 'as_options', 'Status', 'run_pipeline',
+           'main']
 
-# %% ../../nbs/reference/command/command.ipynb #bb9eab85
+# %% ../../nbs/reference/command/command.ipynb #28846e3c
 COMMANDS = {
     "forecast": "remaining life, an action and a report for each bearing",
     "train": "fit a forecaster and save it",
@@ -74,8 +75,11 @@ HELP = {
     "failed": "all, or the names of the runs that ended in failure",
     "columns": "a table's columns by role, as in rms=Overall,time=Date",
     "channels": "the channels to use",
-    "dates": "dmy or mdy, for dates such as 03/04/2025",
+    "dates": "dmy, mdy or ymd, for dates such as 03/04/2025",
     "decimal": "the decimal mark, for numbers such as 1,234",
+    "tags": "a pattern that chooses and splits a historian's tags, as in {machine}.{point}.VEL",
+    "repeats": "median or highest: what to take of several readings at one time",
+    "events": "a file of work orders, with a row for each replacement or failure",
     "preset": "quick, standard or full",
     "device": "auto, cpu, cuda or cuda:N",
     "jobs": "cores to use; all by default",
@@ -84,9 +88,10 @@ HELP = {
 }
 NUMBERS = {"fs": float, "failure_cost": float, "seeds": int, "budget": int, "jobs": int, "seed": int}
 DURATIONS = ("interval", "notice")  # text, or a number of seconds
+READING = ("fs", "interval", "columns", "channels", "dates", "decimal", "tags", "repeats", "events")
 INPUTS = ("data", "train", "events", "model")  # the paths that are read
 
-# %% ../../nbs/reference/command/command.ipynb #28101339
+# %% ../../nbs/reference/command/command.ipynb #2b7a9f1d
 def _notebook_of(command: str) -> Path:
     require_one_of("command", command, COMMANDS)
     return shipped(f"nbs/pipelines/{command}.ipynb")
@@ -103,6 +108,14 @@ def parameters_of(command: str) -> dict[str, Any]:
             if not name.startswith("_"):
                 defaults[name] = ast.literal_eval(statement.value)
     return defaults
+
+
+def reading_options(parameters: Mapping[str, Any]) -> dict[str, Any]:
+    "Those of a pipeline's parameters that say how to read its data."
+    options = {name: parameters[name] for name in READING}
+    if _is_number(options["events"]):
+        options["events"] = str(options["events"])
+    return options
 
 # %% ../../nbs/reference/command/command.ipynb #05acdf17
 def _items_of(value: Any) -> list[Any]:
@@ -246,7 +259,7 @@ class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(Status.BAD_OPTION, f"rulnb: {message} (see {self.prog} --help)\n")
 
-# %% ../../nbs/reference/command/command.ipynb #b8c9762d
+# %% ../../nbs/reference/command/command.ipynb #4214dec7
 def _add_parameter(parser: argparse.ArgumentParser, name: str, default: Any) -> None:
     if name == "data":
         parser.add_argument(name, nargs="*", metavar=_option(name), help=HELP[name])
@@ -268,6 +281,10 @@ def _parser() -> argparse.ArgumentParser:
         )
         for name, default in parameters_of(command).items():
             _add_parameter(pipeline, name, default)
+    purpose = "show how each file and column is read, and forecast nothing"
+    inspect = commands.add_parser("inspect", help=purpose, description=purpose, allow_abbrev=False)
+    for name in ("data", *READING, "failed"):
+        _add_parameter(inspect, name, None)
     fetch = commands.add_parser("fetch", help="download a public set into the data folder", allow_abbrev=False)
     fetch.add_argument("source", help="femto, ims, or the URL of an archive")
     return parser
@@ -419,16 +436,28 @@ def run_pipeline(command: str, parameters: Mapping[str, Any]) -> None:
         check_output(command, defaults | given)
         _run_and_keep(command, given, out)
 
-# %% ../../nbs/reference/command/command.ipynb #1ea8d73c
+# %% ../../nbs/reference/command/command.ipynb #98734261
 def _complain(error: BaseException, command: str) -> None:
     "Print an error and its notes as one line, in the words of the command's own options."
-    names = parameters_of(command) if command in COMMANDS else {}
+    names = parameters_of(command) if command in COMMANDS else HELP
     message = as_options(str(error) or "stopped", names)
     for note in getattr(error, "__notes__", []):
         message = f"{message.rstrip('.')}. {note}"
     print("rulnb:", " ".join(message.split()), file=sys.stderr)
 
 
+def _inspect(data: list[str], **options: Any) -> None:
+    "Print the account of reading `data`. Then raise, if it holds a problem."
+    from rulnb.data.read import account_of
+
+    require(data, "give `data`: the recordings or tables to inspect")
+    account = account_of(data, **options)
+    print(as_options(str(account)))
+    if account.problems:
+        whose, problem = next(iter(account.problems.items()))
+        raise InputError(f"{len(account.problems)} problem(s). {whose}: {problem}")
+
+# %% ../../nbs/reference/command/command.ipynb #027856bb
 def main(argv: Sequence[str] | None = None) -> int:
     "Run the command line `argv`, by default the program's own, and return its `Status`."
     parameters = vars(_parser().parse_args(argv))
@@ -441,6 +470,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             from rulnb.data.fetch import fetch
 
             print(fetch(parameters["source"]))
+        elif command == "inspect":
+            _inspect(**parameters)
         else:
             run_pipeline(command, parameters)
     except (InputError, OSError) as error:

@@ -22,8 +22,8 @@ from .cache import read_checked, write_checked
 # %% auto #0
 __all__ = ['LANES', 'STEP_BITS', 'kernel', 'step_bits', 'lowest_bit', 'store_cubic']
 
-# %% ../../nbs/reference/tools/kernels.ipynb #377e946e
-class _CheckedFiles(IndexDataCacheFile):
+# %% ../../nbs/reference/tools/kernels.ipynb #53fcd7c8
+class _CheckedFiles(IndexDataCacheFile):  # type: ignore[misc]  # numba has no types
     "numba's index and data files. One that is damaged counts as missing."
 
     def _load_index(self) -> Any:
@@ -47,7 +47,7 @@ class _CheckedFiles(IndexDataCacheFile):
         write_checked(Path(filepath), content.getvalue())
 
 
-class _KernelCache(FunctionCache):
+class _KernelCache(FunctionCache):  # type: ignore[misc]
     "numba's cache of one function, in checked files. A failure to write is no error."
 
     def __init__(self, function: Callable[..., Any]) -> None:
