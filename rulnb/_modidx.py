@@ -733,6 +733,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                              'rulnb/data/timeline.py'),
                                      'rulnb.data.timeline._fold_in_context': ( 'reference/readers/timeline.html#_fold_in_context',
                                                                                'rulnb/data/timeline.py'),
+                                     'rulnb.data.timeline._heard': ('reference/readers/timeline.html#_heard', 'rulnb/data/timeline.py'),
                                      'rulnb.data.timeline._in_utc': ('reference/readers/timeline.html#_in_utc', 'rulnb/data/timeline.py'),
                                      'rulnb.data.timeline._log_of': ('reference/readers/timeline.html#_log_of', 'rulnb/data/timeline.py'),
                                      'rulnb.data.timeline._merge_snapshots': ( 'reference/readers/timeline.html#_merge_snapshots',

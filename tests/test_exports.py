@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import rulnb
 from rulnb import InputError, account_of, read_runs
+from rulnb.report.fleet import forecast_fleet
 
 DAYS = pd.date_range("2025-01-06", periods=60)
 RISE = np.concatenate([np.ones(35), np.geomspace(1, 6, 25)])
@@ -317,3 +318,10 @@ def test_a_failure_that_names_only_the_machine_is_that_of_the_point_which_rose()
     orders = pd.DataFrame({"Asset": ["P-101"], "Date": "2025-03-07", "Kind": "failure"})
     ended = [(run.name, run.failed) for run in read_runs(ROUTE, events=orders) if run.ended]
     assert ended == [("P-101/DE#1", False), ("P-101/NDE#1", True)]
+
+
+def test_a_bearing_whose_readings_are_mostly_no_readings_is_never_run():
+    levels = np.where(np.arange(60) % 4 == 3, 1.0, 9999)
+    levels[0] = 1.0
+    (row,) = forecast_fleet(rulnb.load_forecaster(), read_runs(PUMP.assign(RMS=levels))).summary.itertuples()
+    assert (row.action, row.problem) == ("check", "44 of 60 snapshots were set aside: sentinel value, not a reading")

@@ -20,7 +20,7 @@ from ..tools.basics import Array, InputError, require
 # %% auto #0
 __all__ = ['CLOCKS', 'PROVENANCE', 'SAME_VALUE', 'clock_of', 'Timeline', 'in_time']
 
-# %% ../../nbs/reference/readers/timeline.ipynb #c1619cf4
+# %% ../../nbs/reference/readers/timeline.ipynb #b3d678ec
 CLOCKS = ("time", "utc_offset_h", "age", "counter")
 PROVENANCE = ("file", "row", "origin")
 
@@ -37,8 +37,13 @@ def clock_of(rows: pd.DataFrame) -> Array:
     return np.asarray((_in_utc(rows) - np.datetime64(0, "us")) / np.timedelta64(1, "h"))
 
 
-def _vibration(rows: pd.DataFrame) -> pd.DataFrame:
-    return rows[[name for name in rows if is_level(name) or name.endswith("_envelope")]]
+def _vibration(rows: pd.DataFrame) -> list[str]:
+    return [name for name in rows.columns if is_level(name) or name.endswith("_envelope")]
+
+
+def _heard(rows: pd.DataFrame) -> Array:
+    "For each row and each column of vibration, whether it has a value."
+    return np.column_stack([~np.isnan(rows[name].to_numpy()) for name in _vibration(rows)])
 
 
 @dataclass
@@ -111,13 +116,13 @@ def _require_no_restart(rows: pd.DataFrame) -> None:
         "of its own, or name a column of dates in `columns`",
     )
 
-# %% ../../nbs/reference/readers/timeline.ipynb #a7d7d38b
+# %% ../../nbs/reference/readers/timeline.ipynb #c952ea3c
 _SPARSE_SHARE = 0.3  # of the rows; fewer with no vibration are simply missed readings
 _CARRIED = ("shaft_hz", "load", "running", "regime")
 
 
 def _fold_in_context(line: Timeline) -> None:
-    heard = _vibration(line.rows).notna().any(axis=1).to_numpy()
+    heard = _heard(line.rows).any(axis=1)
     clock_h = clock_of(line.rows)
     heard_h = np.unique(clock_h[heard])
     if (~heard).mean() < _SPARSE_SHARE or len(heard_h) < 2:
@@ -139,10 +144,11 @@ def _fold_in_context(line: Timeline) -> None:
             rows[name] = at_this_time.fillna(rows[name].ffill().where(is_fresh))
     statistics = rows.columns.difference([*CLOCKS, *PROVENANCE, *_CARRIED])
     has_statistic = line.rows[[name for name in statistics if not name.endswith("_temperature")]].notna().any(axis=1)
-    line.rows = rows
-    line.drop(~heard & ~is_missed & ~has_statistic.to_numpy(), "joined to the next reading, as they hold no vibration")
+    is_context = ~heard & ~is_missed & ~has_statistic.to_numpy()
+    line.note(is_context & (next_h > clock_h), "carried on to the next reading, as they hold no vibration")
+    line.rows = rows[~is_context]
 
-# %% ../../nbs/reference/readers/timeline.ipynb #424be6be
+# %% ../../nbs/reference/readers/timeline.ipynb #b75a8f7c
 _ONE_SWEEP = 0.2  # of a channel's own step: a logger reads its channels one after another
 SAME_VALUE = 1.02  # as a ratio, which allows for rounding
 _VISIT_SPREAD = 1.5  # readings of one point, minutes apart, agree better than this
@@ -159,7 +165,7 @@ def _snapshot_numbers(rows: pd.DataFrame) -> Array:
         return moment
     visit = visit_numbers(times_h)
     begins = np.diff(visit, prepend=-1) > 0
-    heard = _vibration(rows).notna().to_numpy()
+    heard = _heard(rows)
     if not heard.all():
         busiest_h = np.unique(clock_h[heard[:, heard.sum(axis=0).argmax()]])
         if len(busiest_h) > 1:
@@ -169,7 +175,7 @@ def _snapshot_numbers(rows: pd.DataFrame) -> Array:
 
 def _require_agreement(rows: pd.DataFrame, snapshot: Array) -> None:
     "Ask what to do if many readings that share a time or a visit differ, as they may be of different points."
-    levels = _vibration(rows)
+    levels = rows[_vibration(rows)]
     same_time = (clock_of(rows), SAME_VALUE, _MOST_DIFFERING if "time" in rows else 0)
     same_visit = (snapshot, _VISIT_SPREAD, _MOST_FAR_APART)
     for together, most_spread, most_share in (same_time, same_visit):
@@ -182,7 +188,7 @@ def _require_agreement(rows: pd.DataFrame, snapshot: Array) -> None:
                 'say `repeats="median"` or `repeats="highest"`'
             )
 
-# %% ../../nbs/reference/readers/timeline.ipynb #8e38e120
+# %% ../../nbs/reference/readers/timeline.ipynb #72561783
 def _merge_snapshots(line: Timeline, repeats: str | None) -> None:
     snapshot = _snapshot_numbers(line.rows)
     if snapshot[-1] == len(snapshot) - 1:
@@ -190,7 +196,7 @@ def _merge_snapshots(line: Timeline, repeats: str | None) -> None:
     rows = line.rows
     if repeats is None:
         _require_agreement(rows, snapshot)
-    heard = _vibration(rows).notna()
+    heard = pd.DataFrame(_heard(rows))
     is_repeat = (heard & (heard.groupby(snapshot).cumsum() > 1)).any(axis=1).to_numpy()
     line.note(is_repeat, f"merged with another reading of the same time or visit, by the {repeats or 'median'}")
 

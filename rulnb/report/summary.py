@@ -28,7 +28,7 @@ from ..tools.stages import Stage
 # %% auto #0
 __all__ = ['likely_fault', 'BearingForecast', 'forecast_bearing', 'FleetForecast', 'forecast_fleet']
 
-# %% ../../nbs/reference/report/summary.ipynb #215bbbbb
+# %% ../../nbs/reference/report/summary.ipynb #c91e5ebb
 _FAULT_SNAPSHOTS = 10
 _LATELY_SNAPSHOTS = 3
 _FURTHEST_DATE_H = 1e6  # a century on, a date means nothing and soon overflows
@@ -43,10 +43,16 @@ def likely_fault(condition: Condition) -> str:
 
 
 def _problem(condition: Condition) -> str:
-    lately = condition.checked.tail(_LATELY_SNAPSHOTS)
-    if len(condition) and lately["trusted"].any():
-        return ""
-    return f"no usable snapshots of late: {lately['note'].iloc[-1]}"
+    "What keeps the bearing's record from being relied on: its last snapshots, or most of those since its first good one."
+    checked = condition.checked
+    trusted = checked["trusted"].to_numpy()
+    if not len(condition) or not trusted[-_LATELY_SNAPSHOTS:].any():
+        return f"no usable snapshots of late: {checked['note'].iloc[-1]}"
+    is_lost = ~trusted & ~checked["used"].to_numpy() & np.logical_or.accumulate(trusted)
+    if is_lost.sum() > trusted.sum():
+        cause = checked["note"][is_lost].mode().iloc[0]
+        return f"{is_lost.sum():,} of {len(trusted):,} snapshots were set aside: {cause}"
+    return ""
 
 
 def _latest(log: pd.DataFrame) -> pd.Timestamp:
@@ -84,7 +90,7 @@ def _notice_note(notice: Duration | None, notice_h: float, step_h: float) -> str
         return note
     return f"{note}: a bare number is seconds, so write {seconds}d for days or {seconds}h for hours"
 
-# %% ../../nbs/reference/report/summary.ipynb #2c96187c
+# %% ../../nbs/reference/report/summary.ipynb #beafb49c
 @dataclass(frozen=True, eq=False)
 class BearingForecast:
     "One bearing's way through the chain."
@@ -122,6 +128,8 @@ def forecast_bearing(model: Forecaster, run: Run, policy: Policy) -> BearingFore
         "last_reading": _last_reading(condition),
         **{column: limit.life.quantile(p)[0] for column, p in LIMIT_COLUMNS.items()},
     }
+    if summary["problem"] and summary["action"] == "run":
+        summary |= {"action": "check", "reason": summary["problem"]}
     return BearingForecast(run, condition, table, summary, limit)
 
 # %% ../../nbs/reference/report/summary.ipynb #6fea821e
