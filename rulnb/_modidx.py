@@ -769,6 +769,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                    'rulnb.data.trends._in_units_of': ('reference/readers/trends.html#_in_units_of', 'rulnb/data/trends.py'),
                                    'rulnb.data.trends._joined': ('reference/readers/trends.html#_joined', 'rulnb/data/trends.py'),
                                    'rulnb.data.trends._trends_of': ('reference/readers/trends.html#_trends_of', 'rulnb/data/trends.py'),
+                                   'rulnb.data.trends._trends_of_like': ( 'reference/readers/trends.html#_trends_of_like',
+                                                                          'rulnb/data/trends.py'),
                                    'rulnb.data.trends._with_levels_named_alike': ( 'reference/readers/trends.html#_with_levels_named_alike',
                                                                                    'rulnb/data/trends.py'),
                                    'rulnb.data.trends.read_trend': ('reference/readers/trends.html#read_trend', 'rulnb/data/trends.py'),

@@ -181,7 +181,7 @@ def _joined(parts: list[Trend]) -> Trend:
         whole.problem = str(error)
     return whole
 
-# %% ../../nbs/reference/readers/trends.ipynb #a511e517
+# %% ../../nbs/reference/readers/trends.ipynb #4581fc19
 def _clash(rows: pd.DataFrame, origins: Array, level: str) -> bool:
     "Whether the rows of different series of files are at odds: as at the times that they share, or in their levels."
     clock = clock_of(rows)
@@ -210,6 +210,19 @@ def _apart_if_they_clash(trend: Trend) -> list[Trend]:
     return apart
 
 
+def _trends_of_like(tables: list[Table], options: Options, account: Account) -> list[Trend]:
+    "Each bearing in like tables. If they cannot be read together, the fault is left with the series that has it."
+    try:
+        return _trends_of(export_of(tables, options, account))
+    except InputError as error:
+        series: dict[str, list[Table]] = {}
+        for table in tables:
+            series.setdefault(table.name, []).append(table)
+        if len(series) == 1:
+            return [Trend(tables[0].name, pd.DataFrame(), problem=str(error))]
+    return [trend for each in series.values() for trend in _trends_of_like(each, options, account)]
+
+
 def trends_in(tables: Sequence[Table], options: Options, account: Account) -> list[Trend]:
     "Each bearing in some tables. Like tables that cannot be read count as one bearing with a problem."
     alike: dict[tuple[object, ...], list[Table]] = {}
@@ -218,11 +231,11 @@ def trends_in(tables: Sequence[Table], options: Options, account: Account) -> li
     by_name: dict[tuple[str, str], list[Trend]] = {}
     unread = []
     for group in alike.values():
-        try:
-            for trend in _trends_of(export_of(group, options, account)):
+        for trend in _trends_of_like(group, options, account):
+            if trend.rows.empty:
+                unread.append(trend)
+            else:
                 by_name.setdefault((trend.name.casefold(), trend.condition), []).append(trend)
-        except InputError as error:
-            unread += [Trend(name, pd.DataFrame(), problem=str(error)) for name in {each.name: 0 for each in group}]
     joined = [parts[0] if len(parts) == 1 else _joined(parts) for parts in by_name.values()]
     return [each for trend in joined for each in _apart_if_they_clash(trend)] + unread
 

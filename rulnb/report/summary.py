@@ -28,7 +28,7 @@ from ..tools.stages import Stage
 # %% auto #0
 __all__ = ['likely_fault', 'BearingForecast', 'forecast_bearing', 'FleetForecast', 'forecast_fleet']
 
-# %% ../../nbs/reference/report/summary.ipynb #c91e5ebb
+# %% ../../nbs/reference/report/summary.ipynb #34d2ba32
 _FAULT_SNAPSHOTS = 10
 _LATELY_SNAPSHOTS = 3
 _FURTHEST_DATE_H = 1e6  # a century on, a date means nothing and soon overflows
@@ -43,7 +43,7 @@ def likely_fault(condition: Condition) -> str:
 
 
 def _problem(condition: Condition) -> str:
-    "What keeps the bearing's record from being relied on: its last snapshots, or most of those since its first good one."
+    "Why a record cannot be relied on: its last snapshots are unusable, or most since its first good one are."
     checked = condition.checked
     trusted = checked["trusted"].to_numpy()
     if not len(condition) or not trusted[-_LATELY_SNAPSHOTS:].any():
