@@ -118,9 +118,17 @@ def test_standby_is_known_by_its_cold():
 
 def test_clock_faults():
     hours = np.r_[np.arange(10), 9, 10, 3, 12, 13, 500, 501]
-    frame = forecast(time=pd.Timestamp("2025-01-01") + pd.to_timedelta(hours, "h"), rms=1.0)
+    times = pd.Timestamp("2025-01-01") + pd.to_timedelta(hours, "h")
+    frame = rulnb.load_forecaster().predict(rulnb.Run.from_waveforms(NOISE[: len(times)], 25_600, times=times))
     assert frame.age_h.tolist() == [*range(10), 9, 10, 11, 12, 13, 14, 15]
     assert [word in frame.note[i] for i, word in ((10, "duplicate"), (12, "backward"), (15, "gap"))] == [True] * 3
+
+
+@pytest.mark.parametrize(("column", "usual"), [("running", 1), ("rpm", 1480), ("rpm", 1480 * scattered(60, seed=1))])
+def test_a_machine_that_is_heard_running_is_not_stopped(column, usual):
+    frame = daily(rms=RISING * scattered(60), **{column: np.where(np.arange(60) < 30, usual, 0)})
+    assert frame.age_h.iloc[-1] == 59 * 24 and frame.action.iloc[-1] == "replace"
+    assert "taken as running" in frame.note.iloc[-1]
 
 
 def test_a_change_of_speed_is_neither_damage_nor_recovery():

@@ -32,6 +32,8 @@ RUNNING = {
     "daily, then twice a week": [DAY] * 20 + [4 * DAY, 3 * DAY] * 6,
     "hourly, then daily": [1] * 50 + [DAY] * 12,
     "monthly, daily, monthly": [MONTH] * 8 + [DAY] * 20 + [MONTH] * 3,
+    "Mondays and Tuesdays": [DAY, 6 * DAY] * 10,
+    "Monday to Thursday": [DAY, DAY, DAY, 4 * DAY] * 6,
     "two a visit": [MINUTE, WEEK] * 20,
     "six a visit, one missed": ([MINUTE] * 5 + [WEEK]) * 5 + [MINUTE, 5 * WEEK, MINUTE],
     "long daily visits": [0.5, 0.5, 23] * 12,

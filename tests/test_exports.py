@@ -210,11 +210,65 @@ def test_an_hour_meter_counts_from_its_first_row(heading):
     assert_pump(read_runs(pd.DataFrame({heading: 21_000 + 24 * np.arange(60), "RMS": PUMP["RMS"]})))
 
 
+@pytest.mark.parametrize("faulty", [np.nan, 0, 1490, 99_999])
+@pytest.mark.parametrize("rows", [[50], range(50, 55), range(50, 60)])
+def test_dates_stand_in_for_a_faulty_meter(faulty, rows):
+    hours = 10.0 * np.arange(60)
+    (run,) = read_runs(PUMP.assign(**{"Hour meter": np.where(np.isin(range(60), rows), faulty, 1000 + hours)}))
+    assert run.age_h == pytest.approx(hours)
+    assert "timed by their dates" in run.remarks[0]
+
+
+def test_a_meter_that_stands_still_with_its_machine_is_believed():
+    hours = 10 * np.minimum(np.arange(60), 49)
+    table = PUMP.assign(RMS=np.repeat([1, 0.3], [50, 10]), **{"Hour meter": hours})
+    assert read_runs(table)[0].age_h.tolist() == hours.tolist()
+
+
+@pytest.mark.parametrize("direction", [1, -1])
+@pytest.mark.parametrize("start", [None, "1970-01-01", "2000-01-28", "2022-01-01"])
+def test_losing_the_newest_dates_is_a_question(start, direction):
+    table = PUMP.copy()
+    table.loc[50:, "Date"] = pd.date_range(start, periods=10) if start else pd.NaT
+    with pytest.raises(InputError, match="10 rows, from row"):
+        read_runs(table[::direction])
+
+
+def test_days_that_a_spreadsheet_took_for_months_are_put_right():
+    cells = np.where(DAYS.day <= 12, DAYS.strftime("%Y-%d-%m"), DAYS.strftime("%d/%m/%Y"))
+    assert_pump(read_runs(PUMP.assign(Date=cells)))
+    only_rewritten = np.where(DAYS.day <= 12, DAYS.strftime("%Y-%m-%d"), DAYS.strftime("%d/%m/%Y"))
+    assert_pump(read_runs(PUMP.assign(Date=only_rewritten)))
+
+
+def test_the_question_on_repeats_says_where_they_are(tmp_path):
+    other = PUMP.assign(RMS=0.5)
+    with pytest.raises(InputError, match="same dates again, as in rows 1 and 61"):
+        read_runs(pd.concat([PUMP, other]))
+    save(PUMP, tmp_path / "both/export (1).csv")
+    save(other, tmp_path / "both/export (2).csv")
+    with pytest.raises(InputError, match="different files"):
+        read_runs(tmp_path / "both")
+    save(PUMP, tmp_path / "apart/pump/export (1).csv")
+    save(other, tmp_path / "apart/fan/export (2).csv")
+    assert len(read_runs(tmp_path / "apart")) == 2
+
+
+@pytest.mark.parametrize("pattern", ["{day:%Y-%m-%d}/{name}.npy", "{name}_{day:%Y%m%d}_0800.npy"])
+def test_numbered_machines_whose_waveforms_share_dates_are_two_bearings(tmp_path, pattern):
+    for day in DAYS[:3]:
+        for name in ("P1", "P2"):
+            path = tmp_path / pattern.format(day=day, name=name)
+            path.parent.mkdir(exist_ok=True)
+            np.save(path, np.random.default_rng(0).normal(size=1024))
+    runs = read_runs(tmp_path, fs=1000)
+    assert {run.name: run.age_h.tolist() for run in runs} == {"P1": [0, 24, 48], "P2": [0, 24, 48]}
+
+
 def test_a_mistyped_meter_costs_one_row_and_one_that_restarts_is_a_question():
     hours = 21_000 + 24 * np.arange(60)
     table = PUMP.assign(**{"Hour meter": np.where(np.arange(60) == 9, 212_160, hours)})
-    for frame in (table, table.drop(columns="Date")):
-        assert read_runs(frame)[0].age_h.tolist() == np.delete(hours - 21_000, 9).tolist()
+    assert read_runs(table.drop(columns="Date"))[0].age_h.tolist() == np.delete(hours - 21_000, 9).tolist()
     with pytest.raises(InputError, match="starts again at row 41"):
         read_runs(pd.DataFrame({"Hour meter": np.append(hours[:40], hours[:20] - 21_000), "RMS": PUMP["RMS"]}))
 

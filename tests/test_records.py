@@ -117,6 +117,38 @@ def test_kinds_of_work(work, kinds):
     assert [work_of({"kind": kind}) for kind in kinds] == [work] * len(kinds)
 
 
+@pytest.mark.parametrize(
+    ("statuses", "work"),
+    [
+        (["WAPPR", "APPR", "WMATL", "REL PRC", "CRTD", "offen", "In progress", "storniert", "Not done"], Work.OTHER),
+        (["", "Closed", "COMP", "REL CNF TECO", "TABG", "erledigt"], Work.REPLACEMENT),
+    ],
+)
+def test_only_work_that_was_done_ends_a_life(statuses, work):
+    assert {work_of({"description": "Replace bearing", "status": status}) for status in statuses} == {work}
+
+
+@pytest.mark.parametrize("role", ["description", "comment"])
+def test_words_decide_where_there_is_no_kind(role):
+    upkeep = ["Ölwechsel", "Filterwechsel", "Greased bearings", "Recommend bearing replacement at next stop"]
+    assert {work_of({role: words}) for words in upkeep} == {Work.OTHER}
+    assert {work_of({role: words}) for words in ["Lagerwechsel", "Replaced as recommended"]} == {Work.REPLACEMENT}
+
+
+@pytest.mark.parametrize("order", [{"status": "Z4"}, {"description": "Needs replacing"}, {"comment": "Vidange"}])
+def test_an_unknown_status_or_description_is_a_question(order):
+    with pytest.raises(InputError, match="`events`"):
+        work_of(order)
+
+
+def test_german_orders_are_read_and_missing_columns_are_named(tmp_path):
+    events = "Maschine,Kurztext,Auftragsart,Istende,Systemstatus\npump,Lagerschaden,PM01,20.01.2025,TABG\n"
+    lives, _, _ = read(tmp_path, events=events)
+    assert story(lives) == [(20, True, True), (20, False, False)]
+    with pytest.raises(InputError, match="a column bearing or asset"):
+        read(tmp_path, events="Objet,Jour\npump,20.01.2025\n")
+
+
 @pytest.mark.parametrize("kind", ["PM", "repair", "X17", "", "failed inspection", "bearing seal replaced"])
 def test_a_kind_that_cannot_be_told_is_a_question(kind):
     with pytest.raises(InputError, match="`events`"):

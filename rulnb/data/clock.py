@@ -33,16 +33,28 @@ _all_ = [
 __all__ = ['operating_log', 'check_interval', 'timed_log', 'SERIAL_DAYS', 'UNIX_TIMES', 'Duration', 'date_order', 'hours',
            'parse_times', 'read_times', 'stray_times', 'usual_steps', 'visit_numbers', 'zoned']
 
-# %% ../../nbs/reference/readers/clock.ipynb #295f3c7f
+# %% ../../nbs/reference/readers/clock.ipynb #ad1310ee
 _GAP_STEPS = 3.001  # two missed snapshots are no gap; the 0.001 allows for rounding
 _ROUTE_STEP_H = 66  # three days, less a few hours for an early round
 _SIMILAR_RATIO = 2.2  # steps of one spacing differ by no more than a missed reading
+_ROUND_READINGS = (2, 4)  # on days in a row; five leave only the weekend, which is no gap
+_DAILY_STEP_H = 18  # a day, less a few hours for an early round
+_WEEK_H = 168
+
+
+def _ends_a_weekly_round(step_h: Array, gap: Array, usual_h: Array) -> Array:
+    "Which gaps are the rest of a week in which the machine was read on a few days only."
+    rows = np.flatnonzero(gap)
+    readings = np.zeros(len(gap), int)
+    readings[rows] = np.diff(rows, prepend=0)
+    fewest, most = _ROUND_READINGS
+    return np.asarray((readings >= fewest) & (readings <= most) & (usual_h >= _DAILY_STEP_H) & (step_h < _WEEK_H))
 
 
 def _standstills(clock_h: Array, gap: Array, usual_h: Array) -> tuple[Array, Array]:
     "Which gaps are taken for standstill when they end, and the hours that are given back at each later row."
     step_h = np.diff(clock_h, prepend=clock_h[0])
-    stopped = gap & (usual_h < _ROUTE_STEP_H)
+    stopped = gap & (usual_h < _ROUTE_STEP_H) & ~_ends_a_weekly_round(step_h, gap, usual_h)
     credit_h = np.zeros(len(clock_h))
     for row in np.flatnonzero(stopped):
         following = row + visit_length(clock_h, int(row))  # where the next step ends

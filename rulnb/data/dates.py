@@ -300,7 +300,24 @@ def _times_of_day(text: pd.Series) -> pd.DataFrame:
     offset_h = np.array([_offset_h(zone) for zone in zones], dtype=float)[zone_codes]
     return pd.DataFrame({"seconds": seconds.where(exists), "utc_offset_h": offset_h}).iloc[codes]
 
-# %% ../../nbs/reference/readers/dates.ipynb #1cec4859
+# %% ../../nbs/reference/readers/dates.ipynb #89eb7120
+def _travel(dates: pd.Series) -> pd.Timedelta:
+    "How far a column's dates go, forward and back."
+    return pd.Timedelta(dates.dropna().diff().abs().sum())
+
+
+def _unswapped_days(days: pd.DataFrame, order: str | None) -> pd.Series:
+    "The days' dates, with any that a spreadsheet has swapped put right."
+    dates = _days_in_order(days, order)
+    is_converted = days["first"] >= _TWO_DIGITS
+    as_text = days[_needs_order(days)]
+    could_be_month = as_text[["first", "second"]].max(axis=1) <= len(_MONTH_NAMES)
+    if as_text.empty or could_be_month.any() or (days["third"][is_converted] > len(_MONTH_NAMES)).any():
+        return dates
+    swapped = _days_in_order(days.assign(second=days["third"], third=days["second"]), order).where(is_converted, dates)
+    return swapped if _travel(swapped) < _travel(dates) else dates
+
+# %% ../../nbs/reference/readers/dates.ipynb #fa586e23
 def _left_to_pandas(text: pd.Series) -> pd.Series:
     "The wall clock of cells in a rare form."
     unzoned = text.str.replace(r"\s(?:[A-Z]{3,4}T|[A-Z]{2}T|UTC|[-+]\d{4})\b", "", regex=True)
@@ -313,7 +330,7 @@ def _times_in(text: pd.Series, cell_codes: Array, dates: str | None) -> pd.DataF
     counted = _counted_times(text)
     day_codes, days, after = _cut(text.where(counted.isna(), ""))
     order = _settled_order(days.assign(cells=np.bincount(day_codes[cell_codes])), dates)
-    midnights = _days_in_order(days, order)
+    midnights = _unswapped_days(days, order)
     if order == "unknown":
         midnights = midnights.mask(_needs_order(days))
     of_day = _times_of_day(after).set_axis(text.index)

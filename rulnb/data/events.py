@@ -19,26 +19,27 @@ from ..tools.basics import InputError, require
 # %% auto #0
 __all__ = ['read_events', 'Work', 'kind_in_words', 'work_of']
 
-# %% ../../nbs/reference/readers/events.ipynb #cc8e5e95
+# %% ../../nbs/reference/readers/events.ipynb #c922020d
 _DATE_HEADINGS = (
     "failure_date date_of_failure failed_on malfunction_start event_date replacement_date date_replaced replaced_on "
     "replaced date timestamp datetime date_time completed completed_on completed_date date_completed completion_date "
-    "actual_finish actfinish finish_date finished end_date done date_done work_date actual_start start_date "
+    "actual_finish istende actfinish finish_date finished end_date done date_done work_date actual_start start_date "
     "closed closed_on closed_date date_closed order_date wo_date reported report_date reported_date date_reported "
     "created created_on created_date date_created when day datum time"
 )
 _HEADINGS: Headings = {
-    "point": NAME_HEADINGS["point"],
-    "machine": f"{NAME_HEADINGS['machine']} name",
+    "point": f"{NAME_HEADINGS['point']} messstelle messpunkt",
+    "machine": f"{NAME_HEADINGS['machine']} maschine anlage technischer_platz name",
     "date": _DATE_HEADINGS,
     "kind": "kind event_kind event_type event type work_type order_type work_order_type wo_type maintenance_type "
-    "job_type activity_type category",
+    "job_type activity_type category auftragsart",
     "failure code": "failure_code failure_mode failure_type failure_class fault_code problem_code damage_code code",
-    "action": "action action_taken activity task remedy work job",
+    "action": "action action_taken activity task remedy work job tätigkeit taetigkeit massnahme",
     "reason": "reason cause outcome",
     "failed": "failed failure breakdown",
-    "description": "description work_description work_done short_text summary",
-    "status": "status order_status wo_status",
+    "description": "description work_description work_done short_text summary kurztext beschreibung",
+    "comment": "comment comments note notes remark remarks details text long_text bemerkung kommentar",
+    "status": "status order_status wo_status work_order_status system_status job_status state user_status",
 }
 _KIND_ROLES = ("kind", "failure code", "action", "reason", "failed")
 _GIVEN_TABLE = Path("events")  # what the account calls a DataFrame
@@ -67,7 +68,10 @@ def read_events(events: Path | pd.DataFrame, account: Account) -> list[Facts]:
         require(events.is_file(), f"`events`: {events} is no file")
         account.add_file(events, "work orders")
         path = events
-        frame = read_sheet(path, ".", header=_is_header).frame
+        try:
+            frame = read_sheet(path, ".", header=_is_header).frame
+        except InputError as error:
+            raise InputError(f"{error}; `events` needs a column bearing or asset, and a column date") from error
     else:
         path = _GIVEN_TABLE
         frame = events
@@ -83,7 +87,7 @@ def read_events(events: Path | pd.DataFrame, account: Account) -> list[Facts]:
         orders = [{"kind": "", **order} for order in orders]
     return orders
 
-# %% ../../nbs/reference/readers/events.ipynb #d923fcda
+# %% ../../nbs/reference/readers/events.ipynb #ee2647cc
 class Work(Enum):
     "What a work order did to its bearing."
 
@@ -93,7 +97,7 @@ class Work(Enum):
 
 
 _FAILURE = r"\b(fail\w*|break ?downs?|broke\w*|seiz\w*|spall\w*|burn[te]\w*|collapsed?|destroyed)\b"
-_NO_FAILURE = rf"\b(no|not|non|before|prevent|avoid|without)( a)? {_FAILURE}"
+_NO_FAILURE = rf"\b(no|not|non|before|prevent|avoid|without)( a)?( bearing)? {_FAILURE}"
 _REPLACEMENT = r"\b(repl|replac\w*|(ex)?chang\w*|renew\w*|swap\w*|overhaul\w*|rebuil\w*|new (bearing|brg)s?)\b"
 _NO_REPLACEMENT = rf"\b(no|not) {_REPLACEMENT}"
 _PLANNED = r"((planned|preventive|preventative|scheduled) ?)+"
@@ -109,14 +113,42 @@ _OTHER_PART = (
     r"|elec\w*|vfd|inverter|fuse|power|pulley|hose|pipe|gear|instrument|shift|speed|setpoint)s?\b"
 )
 _LIST_WORD = r"\band\b"
-_NOT_DONE = r"cancel+ed|cancel|can|rejected|void|deleted|open|pending|planned|scheduled|requested|waiting.*"
+_ADVICE = r"\b(recommend|suggest|advis|propos|consider|should|next (stop|shutdown|outage|opportunity))"
+_WISH = r"\b(needs?|requir\w*|request\w*|must|will|to be|plan to|due for)\b"
+_WAS_REPLACED = r"(?<!be )\b(replaced|(ex)?changed|renewed|swapped)\b"
 _ANSWERS = dict.fromkeys(["yes", "y", "true", "1", "x"], "failure")
 _ANSWERS |= dict.fromkeys(["no", "n", "false", "0"], "no failure")
+
+# %% ../../nbs/reference/readers/events.ipynb #2ae29f9b
+_FROM_GERMAN = {  # parts of words, as German joins them
+    r"(wälz|kugel)?lager": "bearing",
+    r"(aus)?ge(wechselt|tauscht)|erneuert|ersetzt": "replaced",
+    r"wechseln?|(aus)?tausch(en)?": "replace",
+    r"schaden|ausfall|ausgefallen|defekt": "failure",
+    r"öl|\boel": "oil",
+    r"schmier|fett": "grease",
+    r"prüf|inspektion|kontroll": "check",
+    r"aus(ge)?richt": "align",
+    r"dichtung": "seal",
+    r"riemen": "belt",
+    r"kupplung": "coupling",
+    r"empf[eo]hl": "recommend",
+    r"\b(keine?|nicht)\b": "no",
+    r"\bund\b": "and",
+}
+
+
+def _plain_words(text: str) -> str:
+    "A text as English words in lower case, with single spaces between."
+    words = re.sub("[&+]", " and ", text.casefold())
+    for german, english in _FROM_GERMAN.items():
+        words = re.sub(german, f" {english} ", words)
+    return re.sub(r"[\W_]+", " ", words).strip()
 
 
 def _work_in(text: str) -> Work | None:
     "What these words say was done, if they settle it."
-    words = re.sub(r"[\W_]+", " ", re.sub("[&+]", " and ", text.casefold())).strip()
+    words = _plain_words(text)
     is_planned = re.fullmatch(f"{_PLANNED}|{_NO_FAILURE}", words)
     words = re.sub(f"{_NO_FAILURE}|{_NO_REPLACEMENT}", "", words)
     words = re.sub(_NEW_LUBRICANT, "lubrication", words)
@@ -124,12 +156,17 @@ def _work_in(text: str) -> Work | None:
     is_replaced = re.search(_REPLACEMENT, words)
     is_upkeep = re.search(_UPKEEP, words)
     names_bearing = re.search(_BEARING, words)
+    may_lie_ahead = is_replaced and not re.search(_WAS_REPLACED, words)
 
+    if may_lie_ahead and re.search(_ADVICE, words):
+        return Work.OTHER
     if re.search(_OTHER_PART, words):
         if not names_bearing:
             return Work.OTHER
         if (has_failed or is_replaced) and not re.search(_LIST_WORD, words):
             return None
+    if may_lie_ahead and re.search(_WISH, words):
+        return None
     if has_failed:
         is_clear = names_bearing or is_replaced or not is_upkeep
         return Work.FAILURE if is_clear else None
@@ -137,7 +174,7 @@ def _work_in(text: str) -> Work | None:
         return Work.REPLACEMENT
     return Work.OTHER if is_upkeep else None
 
-
+# %% ../../nbs/reference/readers/events.ipynb #636ddf46
 def kind_in_words(order: Facts) -> str:
     "All that a work order's columns say of its kind."
     said = dict(order)
@@ -146,25 +183,64 @@ def kind_in_words(order: Facts) -> str:
     return ", ".join(said[role] for role in _KIND_ROLES if said.get(role))
 
 
-def work_of(order: Facts) -> Work:
-    "What a work order did to its bearing."
-    if re.fullmatch(_NOT_DONE, order.get("status", ""), re.I):
-        return Work.OTHER
-    described = _work_in(order.get("description", ""))
+def _work_meant(order: Facts) -> Work | None:
+    "What a work order does to its bearing once it is done, if its words settle it."
+    description = order.get("description", order.get("comment", ""))
+    described = _work_in(description)
+    if described is None:
+        described = _work_in(order.get("comment", ""))
     if "kind" not in order:
-        return Work.OTHER if described is Work.OTHER else Work.REPLACEMENT
+        if not description or described is Work.FAILURE:
+            return Work.REPLACEMENT
+        return described
     kind = kind_in_words(order)
     work = _work_in(kind)
     if work is None:
         work = described
-    elif described is Work.OTHER and not re.search(f"{_BEARING}|{_REPLACEMENT}", kind, re.I):
+    elif described is Work.OTHER and not re.search(f"{_BEARING}|{_REPLACEMENT}", _plain_words(kind)):
         # "Breakdown" or "planned" says why the work was done, and the description to which part.
-        is_of_other_part = re.search(_OTHER_PART, order["description"], re.I)
+        is_of_other_part = re.search(_OTHER_PART, _plain_words(description))
         if is_of_other_part or work is Work.REPLACEMENT:
             work = Work.OTHER
+    return work
+
+# %% ../../nbs/reference/readers/events.ipynb #2d9b771b
+_CALLED_OFF = (
+    r"cancel\w*|can|rejected|void|deleted|duplicate|not?|nicht|part\w*|incomplete|ncmp|dlfl|lövm|storn\w*|abgelehnt"
+)
+_DONE = (
+    r"closed?|clsd|comp|complete|completed|done|finished|resolved|executed|teco|cnf"
+    r"|tabg|abgs|rück|erledigt|abgeschlossen|geschlossen|fertig"
+)
+_OPEN = (
+    r"open|new|draft|created|pending|planned|scheduled|requested|a?wait\w*|approved|assigned|released|progress|started"
+    r"|hold|deferred|backlog|w?appr|wmatl|wsch|wpcond|inprg|rel|crtd|pcnf|offen|eröf|frei\w*|geplant|arbeit|bearbeitung"
+)
+
+
+def _is_done(status: str) -> bool:
+    "Whether an order with this status has been carried out."
+    words = " ".join(re.split(r"[\W_]+", status.casefold()))
+    if re.search(rf"\b({_CALLED_OFF})\b", words):
+        return False
+    if not words.strip() or re.search(rf"\b({_DONE})\b", words):
+        return True
+    require(
+        re.search(rf"\b({_OPEN})\b", words),
+        f"`events`: has an order with the status {status!r} been done? Write closed or open as its status",
+    )
+    return False
+
+
+def work_of(order: Facts) -> Work:
+    "What a work order did to its bearing."
+    work = _work_meant(order)
+    if work is Work.OTHER or not _is_done(order.get("status", "")):
+        return Work.OTHER
     if work is None:
+        said = kind_in_words(order) or order.get("description", order.get("comment", ""))
         raise InputError(
-            f"`events`: did the work of {order.get('date', 'no date')}, of the kind {kind!r}, end the bearing's life? "
-            "Write failure, replacement or inspection as its kind"
+            f"`events`: did the work of {order.get('date', 'no date')}, {said!r}, end the bearing's life? "
+            "Write failure, replacement or inspection in a column kind"
         )
     return work

@@ -18,7 +18,7 @@ from .options import Options
 from ..tools.basics import Array, InputError, require
 
 # %% auto #0
-__all__ = ['CLOCKS', 'PROVENANCE', 'SAME_VALUE', 'clock_of', 'Timeline', 'in_time']
+__all__ = ['CLOCKS', 'PROVENANCE', 'SAME_VALUE', 'clock_of', 'Timeline', 'sounds_running', 'in_time']
 
 # %% ../../nbs/reference/readers/timeline.ipynb #b3d678ec
 CLOCKS = ("time", "utc_offset_h", "age", "counter")
@@ -65,7 +65,7 @@ class Timeline:
         if which.any():
             self.rows = self.rows[~which]
 
-# %% ../../nbs/reference/readers/timeline.ipynb #dd6e3d95
+# %% ../../nbs/reference/readers/timeline.ipynb #57247101
 _FAR_STEPS = 10  # usual steps
 _MOST_METER_RESETS = 2
 _MOST_LOST = 0.3  # the share of rows; more is a fault of the whole column
@@ -84,8 +84,25 @@ def _out_of_line(counts: Array) -> Array:
     return slips
 
 
+def _oldest_first(rows: pd.DataFrame) -> pd.DataFrame:
+    "The rows in the order of their file, or in the reverse if that mostly goes back in time."
+    steps = np.diff(clock_of(rows))
+    return rows.iloc[::-1] if (steps < 0).sum() > (steps > 0).sum() else rows
+
+
+def _require_newest(rows: pd.DataFrame, kept: pd.Index, what: str) -> None:
+    "Refuse to go by old readings where the newest of the `rows` were not `kept`."
+    rows = _oldest_first(rows)
+    lost = rows.iloc[np.flatnonzero(rows.index.isin(kept))[-1] + 1 :]
+    if _heard(lost).sum(axis=0).max() > 1:
+        raise InputError(
+            f"the newest {len(lost):,} rows, from row {lost['row'].iloc[0]}, have no {what} that can be used: mend them"
+        )
+
+
 def _drop_unplaced(line: Timeline) -> None:
-    count = len(line.rows)
+    given = line.rows
+    count = len(given)
     what = "time" if "time" in line.rows else "count of hours or rows"
     line.drop(np.isnan(clock_of(line.rows)), f"set aside: the {what} is blank or unreadable")
     if "time" in line.rows and len(line.rows):
@@ -97,6 +114,31 @@ def _drop_unplaced(line: Timeline) -> None:
         len(line.rows) and lost <= max(1, _MOST_LOST * count),
         f"{lost:,} of {count:,} rows have no {what} that can be used: mend them, or name the column in `columns`",
     )
+    if lost > 1:
+        _require_newest(given, line.rows.index, what)
+
+# %% ../../nbs/reference/readers/timeline.ipynb #447f0bb4
+_YEAR_H = 8766
+_LONGEST_UNREAD_H = 5 * _YEAR_H
+
+
+def _require_no_reset(rows: pd.DataFrame) -> None:
+    "Ask about rows dated long before the rest: five years, or one if they follow the rest in their file."
+    if "time" not in rows or len(rows) < 2:
+        return
+    rows = _oldest_first(rows)
+    clock_h = clock_of(rows)
+    order = np.argsort(clock_h, kind="stable")
+    steps_h = np.diff(clock_h[order])
+    early, late = np.split(order, [steps_h.argmax() + 1])
+    follows = early.min() > late.max() and rows["file"].iloc[early[0]] == rows["file"].iloc[late[-1]]
+    longest_h = max(_YEAR_H if follows else _LONGEST_UNREAD_H, _FAR_STEPS * np.median(steps_h))
+    if len(early) > 1 and steps_h.max() > longest_h:
+        first = rows.iloc[early[0]]
+        raise InputError(
+            f"{len(early):,} rows, from row {first['row']} ({first['time']:%Y-%m-%d}), are dated long before the rest, "
+            "as after a clock was reset: mend their dates, or leave them out"
+        )
 
 # %% ../../nbs/reference/readers/timeline.ipynb #b6e3950c
 def _require_no_restart(rows: pd.DataFrame) -> None:
@@ -148,7 +190,7 @@ def _fold_in_context(line: Timeline) -> None:
     line.note(is_context & (next_h > clock_h), "carried on to the next reading, as they hold no vibration")
     line.rows = rows[~is_context]
 
-# %% ../../nbs/reference/readers/timeline.ipynb #b75a8f7c
+# %% ../../nbs/reference/readers/timeline.ipynb #e097e0b5
 _ONE_SWEEP = 0.2  # of a channel's own step: a logger reads its channels one after another
 SAME_VALUE = 1.02  # as a ratio, which allows for rounding
 _VISIT_SPREAD = 1.5  # readings of one point, minutes apart, agree better than this
@@ -173,6 +215,22 @@ def _snapshot_numbers(rows: pd.DataFrame) -> Array:
     return np.asarray(np.cumsum(begins)[moment] - 1)
 
 
+def _how_to_part(rows: pd.DataFrame, visits: int) -> str:
+    "What to do if these `rows` of one time are of different points, in a bearing that has so many `visits`."
+    files = [str(file) for file in rows["file"].unique()]
+    if len(files) > 1:
+        return (
+            f"They are in different files ({first_few(files)}). If those are of different machines or points, put each "
+            "in a folder of its own"
+        )
+    if rows["row"].max() - rows["row"].min() > max(visits / 2, len(rows)):
+        return (
+            f"The table goes over the same dates again, as in rows {rows['row'].min()} and {rows['row'].max()}. If "
+            'each pass is another point, give it a file of its own, or name it in a column: `columns="point=NAME"`'
+        )
+    return 'If they are of different points, name the column that says so, as in `columns="point=NAME"`'
+
+
 def _require_agreement(rows: pd.DataFrame, snapshot: Array) -> None:
     "Ask what to do if many readings that share a time or a visit differ, as they may be of different points."
     levels = rows[_vibration(rows)]
@@ -182,9 +240,10 @@ def _require_agreement(rows: pd.DataFrame, snapshot: Array) -> None:
         groups = levels.groupby(together)
         disagree = (groups.max() > most_spread * groups.min()).any(axis=1)
         if disagree.sum() >= min(_FEWEST_DISAGREEING, len(disagree)) and disagree.mean() > most_share:
+            advice = _how_to_part(rows[together == disagree.idxmax()], len(disagree))
             raise InputError(
-                f"{disagree.sum():,} of {len(disagree):,} times have several readings that differ. If they are of "
-                'different points, name the column that says so, as in `columns="point=NAME"`; if they are of one, '
+                f"{disagree.sum():,} of {len(disagree):,} times have several readings that differ. {advice}; "
+                "only if they are of one, "
                 'say `repeats="median"` or `repeats="highest"`'
             )
 
@@ -206,20 +265,61 @@ def _merge_snapshots(line: Timeline, repeats: str | None) -> None:
     merged[measured] = groups[measured].max() if repeats == "highest" else groups[measured].median()
     line.rows = merged
 
-# %% ../../nbs/reference/readers/timeline.ipynb #072311e5
+# %% ../../nbs/reference/readers/timeline.ipynb #5d513c3a
+_RUNNING_SHARE = 0.8  # of the ordinary level, which allows for scatter; a machine on standby has under half
+_ORDINARY_READINGS = 10
+_METER_SLACK_H = 24  # a date may have no time of day
+
+
+def sounds_running(level: Array, is_running: Array) -> Array:
+    """Which rows are as loud as the machine's ordinary running, or louder, going by the rows up to each.
+
+    - `level`: shaped (rows, channels).
+    - `is_running`: the rows at which it is known to run. The first few of them give the ordinary level.
+    """
+    levels = pd.DataFrame(level).where(level > 0)
+    known = levels[is_running].reindex(levels.index)
+    ordinary = known.where(known.notna().cumsum() <= _ORDINARY_READINGS).expanding().median()
+    return np.asarray((levels / ordinary).mean(axis=1) >= _RUNNING_SHARE)
+
+
+def _carried_on(meter_h: Array, clock_h: Array, is_loud: Array) -> tuple[Array, Array]:
+    "The hours since the first row, and the rows at which they come from the clock and not from the meter."
+    age_h = np.zeros(len(meter_h))
+    is_carried = np.isnan(meter_h)
+    moved = 0  # the row at which the meter last moved
+    duty = 1.0
+    for row in range(1, len(meter_h)):
+        counted_h = meter_h[row] - meter_h[moved]
+        is_possible = 0 < counted_h <= clock_h[row] - clock_h[moved] + _METER_SLACK_H
+        if is_possible and age_h[moved] + counted_h > age_h[row - 1]:
+            age_h[row] = age_h[moved] + counted_h
+            duty = min(age_h[row] / (clock_h[row] - clock_h[0]), 1.0)
+        elif counted_h == 0 and not is_loud[row]:
+            age_h[row] = age_h[row - 1]
+        else:
+            age_h[row] = age_h[row - 1] + duty * (clock_h[row] - clock_h[row - 1])
+            is_carried[row] = True
+        if counted_h != 0 and not np.isnan(meter_h[row]):
+            moved = row
+    return age_h, is_carried
+
+# %% ../../nbs/reference/readers/timeline.ipynb #43a02732
 def _meter_h(line: Timeline) -> Array | None:
-    "The operating hours of dated rows, with a blank or mistyped one carried on from the row before."
-    meter_h = line.rows["age"].to_numpy(float, copy=True)
-    known = np.flatnonzero(np.isfinite(meter_h))
-    meter_h[known[_out_of_line(meter_h[known])]] = np.nan
-    is_missing = np.isnan(meter_h)
+    "The operating hours of dated rows; None if the column is no meter."
+    meter_h = line.rows["age"].to_numpy(float)
+    is_missing = ~np.isfinite(meter_h)
     steps_h = np.diff(meter_h[~is_missing])
     stands_still = len(steps_h) > 0 and not (steps_h > 0).any()
     if is_missing.mean() > _MOST_LOST or (steps_h < 0).sum() > _MOST_METER_RESETS or stands_still:
         line.changes.append((len(meter_h), "timed by their dates, as the hours are mostly blank or do not rise", ""))
         return None
-    line.drop(is_missing, "set aside: the operating hours are blank or mistyped")
-    return np.asarray(meter_h[~is_missing])
+    level = line.rows[_vibration(line.rows)].to_numpy(float)
+    is_loud = sounds_running(level, np.diff(meter_h, prepend=-np.inf) > 0)
+    age_h, is_carried = _carried_on(meter_h, clock_of(line.rows), is_loud)
+    line.note(is_carried, "timed by their dates, as the operating hours are blank, mistyped or stuck")
+    first = np.argmin(is_missing)
+    return np.asarray(age_h + max(meter_h[first] - age_h[first], 0))
 
 
 def _log_of(line: Timeline, from_new: bool, interval_h: float | None) -> pd.DataFrame:
@@ -239,7 +339,7 @@ def _log_of(line: Timeline, from_new: bool, interval_h: float | None) -> pd.Data
         raise InputError("nothing says how far apart the rows are: give `interval`, in seconds or as in 10min")
     return operating_log(clock_of(rows) * interval_h, gaps_are_stops=False)
 
-# %% ../../nbs/reference/readers/timeline.ipynb #580ff0d8
+# %% ../../nbs/reference/readers/timeline.ipynb #3c9ffb54
 def in_time(line: Timeline, from_new: bool, options: Options) -> pd.DataFrame:
     """Leave one row in `line` for each snapshot, in order, and return their log.
 
@@ -248,6 +348,7 @@ def in_time(line: Timeline, from_new: bool, options: Options) -> pd.DataFrame:
     - `options`: for `interval` and `repeats`.
     """
     _drop_unplaced(line)
+    _require_no_reset(line.rows)
     if not (np.diff(clock_of(line.rows)) > 0).all():
         copies = line.rows.duplicated(line.rows.columns.difference(PROVENANCE))
         line.drop(copies.to_numpy(), "left out: exported twice")
