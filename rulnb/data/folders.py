@@ -19,9 +19,10 @@ from ..tools.outputs import written_by_rulnb
 # %% auto #0
 __all__ = ['series_name', 'Home', 'homes_under']
 
-# %% ../../nbs/reference/readers/folders.ipynb #5ac6ee28
+# %% ../../nbs/reference/readers/folders.ipynb #f7ce26b8
 _GENERIC = r"(export|data|trend|readings?|file|sheet|tabelle|table|log|dump|batch)s?"
 _A_PART = rf"(?i)[-_ ]*(?<![a-z])(part|page|chunk)[-_ ]?\d+$|^({_GENERIC})[-_ ]?\d+$"
+_A_PART += r"|[-_ ]+(old|new|archived?|backup|alt|neu)$"
 _YEAR = r"20[123]\d"
 
 

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from itertools import zip_longest
 
 # %% auto #0
-__all__ = ['Row', 'values_in', 'Header', 'find_header']
+__all__ = ['Row', 'values_in', 'is_date', 'Header', 'find_header']
 
-# %% ../../nbs/reference/readers/headers.ipynb #6f394b01
+# %% ../../nbs/reference/readers/headers.ipynb #ee6833cb
 Row = Sequence[str]
 _NUMBER = r"[(+\-−]?\s*[\d.,]*\d[\d.,]*(e[+\-−]?\d+)?[)\-]?"  # 1.5, -1,5e3, or an accountant's (1.5)
 _NO_NUMBER = r"-?inf(inity)?|nan|n/a|null|bad( input)?|no data|offline|#(n/a|div/0!|value!|ref!|num!)"
@@ -27,6 +27,11 @@ _VALUE = re.compile(f"{_NUMBER}|{_NO_NUMBER}|({_WEEKDAY})?({_DATE})(,?[ t_]+({_T
 def values_in(row: Row) -> set[int]:
     "The columns in which this row holds a value."
     return {column for column, cell in enumerate(row) if _VALUE.fullmatch(cell.strip())}
+
+
+def is_date(cell: str) -> bool:
+    "Whether a cell starts with a date."
+    return bool(re.match(f"({_WEEKDAY})?({_DATE})", cell.strip(), re.I))
 
 
 def _first_full_row(rows: Sequence[Row], value_columns: set[int]) -> int:
@@ -176,7 +181,7 @@ def _top_of_values(rows: Sequence[Row], first_full: int) -> int:
         top -= 1
     return top
 
-# %% ../../nbs/reference/readers/headers.ipynb #c1c81db4
+# %% ../../nbs/reference/readers/headers.ipynb #730cb514
 @dataclass(frozen=True)
 class Header:
     "The column names of a table, and the rows that they take up: from `start` to just before `stop`."
@@ -209,7 +214,8 @@ def find_header(rows: Sequence[Row]) -> Header:
     stop = start + 1
     if start > 0:
         above = rows[start - 1]
-        if _width(above) > 1 and body.is_heading(above) and not _tells_apart(names, above):
+        is_annotation = above[0].startswith("#") and not names[0]  # as InfluxDB writes above the names
+        if _width(above) > 1 and body.is_heading(above) and not _tells_apart(names, above) and not is_annotation:
             names = _stacked(above, names, in_brackets=False)
             start -= 1
     while stop < first_full and _continues_header(rows[stop], body):

@@ -18,13 +18,17 @@ from ..tools.basics import Array
 __all__ = ['one_spelling', 'joined_names', 'is_point', 'channel_name', 'identities', 'Split', 'split_by', 'place_in_name',
            'names_by_itself']
 
-# %% ../../nbs/reference/readers/identity.ipynb #2e0a9057
+# %% ../../nbs/reference/readers/identity.ipynb #b8019197
+_BETWEEN_LETTER_AND_DIGIT = r"(?<=[a-z])[-_ ]+(?=\d)|(?<=\d)[-_ ]+(?=[a-z])"
+
+
 def one_spelling(names: pd.Series) -> pd.Series:
-    "Names that differ only in spacing, letter case or a final full stop take the first one's spelling."
+    "Names that differ only in spacing, case, a final full stop or a dash beside a letter take the first's spelling."
     codes, different = pd.factorize(names, use_na_sentinel=False)
     text = pd.Series(different).astype("str").fillna("").str.normalize("NFC")
     text = text.str.replace("[\\s\\x00\xa0]+", " ", regex=True).str.strip()
-    spelled = text.groupby(text.str.lower().str.rstrip(".")).transform("first")
+    keys = [re.sub(_BETWEEN_LETTER_AND_DIGIT, "", name.lower().rstrip(".")) for name in text]
+    spelled = text.groupby(np.array(keys, dtype=object)).transform("first")
     return spelled.iloc[codes].set_axis(names.index)
 
 
@@ -40,13 +44,15 @@ def joined_names(first: pd.Series, second: pd.Series) -> pd.Series:
     "Two parts of a name with a slash between them, unless one is blank."
     return (first + "/" + second).where((first != "") & (second != ""), first + second)
 
-# %% ../../nbs/reference/readers/identity.ipynb #2cf2dc94
+# %% ../../nbs/reference/readers/identity.ipynb #b21b90b2
 _POINT = (
     r"(?i)((motor|pump|fan|gearbox|m|p|f)[-_ ]?)?(n?de|n?ds|ode|ib|ob|[abn]s|inboard|outboard|(non[- ]?)?drive[- ]end)"
     r"([-_ ]?(bearing|brg))?"
 )
 _DIRECTIONS = {"h": "h|hor|horiz|horizontal", "v": "v|ver|vert|vertical|vertikal", "a": "a|ax|axial"}
 _ENDS_IN_DIRECTION = rf"(?i)^(?P<point>.+?)[-_./ ]*(?P<direction>{'|'.join(_DIRECTIONS.values())}|[xyz])$"
+# 1HV is point 1, horizontal, velocity. An acceleration, envelope or displacement keeps its letter: 1HA is channel ha.
+_ROUTE_CODE = r"(?i)^(?P<point>\d+)[-_ ]?(?P<direction>[hva](?=v$)|[hva][aed]$)v?$"
 
 
 def is_point(name: str) -> bool:
@@ -66,7 +72,7 @@ def channel_name(direction: str) -> str:
 def _directions_in(points: pd.Series) -> pd.DataFrame:
     "The `point` and `direction` of each row, where points differ only in a direction at their end."
     different = pd.Series(points.unique())
-    parts = different.str.extract(_ENDS_IN_DIRECTION)
+    parts = different.str.extract(_ROUTE_CODE).fillna(different.str.extract(_ENDS_IN_DIRECTION))
     parts["direction"] = parts["direction"].map(channel_name, na_action="ignore")
     is_split = parts.groupby("point")["direction"].transform("nunique") > 1
     parts["point"] = parts["point"].where(is_split, different)

@@ -20,7 +20,7 @@ from ..tools.basics import InputError, require
 __all__ = ['ROLES', 'FEATURES', 'LOGGED', 'hours_per', 'meaning', 'is_level', 'channels_of', 'Column', 'position_of',
            'envelopes_as_levels', 'roles_of', 'layout_of', 'plain_layout']
 
-# %% ../../nbs/reference/readers/layout.ipynb #7a97884d
+# %% ../../nbs/reference/readers/layout.ipynb #10b2531e
 _ID = r"(_?(id|name|no|nr|number|tag|code))?"
 _DURATION = r"(s|sec|min|h|hrs?|hours|d|days)"
 ROLES = {
@@ -40,9 +40,10 @@ _TIME = r"(time|time_?stamp|date_?time)"
 _TAKEN = r"(meas|measurement|reading|sample|acquisition|collection|survey|record|log|event|local|utc)"
 _LOOSE_ROLES = {
     "machine": f"(equipment|equip|eqpt|maschine|aggregat){_ID}|(pump|fan|motor|turbine)_(id|name|no|tag)"
-    "|functional_location|floc|name",
+    "|machine_train|functional_location|technischer_platz|floc|name",
+    "point": r"(meas|measurement|measuring|sensor)_?(location|position)|messort|lager(stelle)?",
     "direction": r"channel",
-    "time": f"{_TAKEN}_?{_TIME}|{_TIME}_[a-z]{{3,5}}|ts|zeit(stempel)?|uhrzeit",
+    "time": f"{_TAKEN}_?{_TIME}|{_TIME}_[a-z]{{3,5}}|ts|t_stamp|time_?string|zeitstempel|(datum_)?(uhr)?zeit",
     "date": f"{_TAKEN}_?date|(date_)?(measured|taken|collected|recorded)(_at|_on)?|fecha|messdatum",
     "age": r"(hours?|hr)_?(meter|counter)|(run|running|machine|op|service)_?(hours|hrs)|hours_run|betriebsstunden"
     r"|(run|running|operating)_?time|elapsed",
@@ -53,7 +54,7 @@ FEATURES = {
     "crest_factor": r"crest(_factor)?",
     "shape_factor": r"shape_factor",
     "impulse_factor": r"impulse_factor",
-    "rms": r"rms",
+    "rms": r"rms|effektivwert",
     "std": r"std|stdev",
     "kurtosis": r"kurt(osis)?",
     "skewness": r"skew(ness)?",
@@ -147,7 +148,7 @@ class Column:
 def _channels(columns: Sequence[Column]) -> list[str]:
     return channels_of(column.meaning for column in columns)
 
-# %% ../../nbs/reference/readers/layout.ipynb #4e7d8a15
+# %% ../../nbs/reference/readers/layout.ipynb #067211ba
 _BRACKETED_DIRECTION = r"(?i)[(\[]([hvaxyz]|horizontal|vertical|axial|n?de)[)\]]"
 
 
@@ -190,7 +191,8 @@ def _with_loose_roles(columns: list[Column]) -> list[Column]:
     for column in columns:
         role = _role_among(_LOOSE_ROLES, column.heading)
         taken = [each.meaning for each in settled]
-        is_free = role not in taken and not (plain_name(column.heading) == "name" and "bearing" in taken)
+        would_rename = "bearing" in taken and (role == "point" or plain_name(column.heading) == "name")
+        is_free = role not in taken and not would_rename
         if role and is_free and not column.meaning and not column.named_as:
             settled[column.position] = Column(column.position, column.heading, role)
     return settled

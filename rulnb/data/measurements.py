@@ -18,7 +18,7 @@ from ..tools.basics import Array, InputError, require
 
 # %% auto #0
 __all__ = ['UNNAMED_CHANNEL', 'is_unit', 'written_unit', 'is_acceleration', 'not_vibration', 'measured', 'running_states',
-           'status_states', 'is_only_status', 'state_in', 'quantities', 'number_in']
+           'status_states', 'unmarked', 'is_garbled', 'is_only_status', 'state_in', 'quantities', 'number_in']
 
 # %% ../../nbs/reference/readers/measurements.ipynb #3962ddc6
 _DEGREES = f"{CELSIUS}|{FAHRENHEIT}|{KELVIN}"
@@ -87,12 +87,12 @@ def written_unit(heading: str) -> str:
         return f"{unit} pk"
     return unit
 
-# %% ../../nbs/reference/readers/measurements.ipynb #bcf7b815
+# %% ../../nbs/reference/readers/measurements.ipynb #f6d8bc02
 _ELECTRICAL = r"amps?|amperes?|amperage|volts?|voltage|strom|spannung|kw|kva|kv|battery|rssi"
 _CURRENT = r"current|curr|power|i|u|[iu]_?(a|b|c|l\d)|[iuv]rms"
 _OTHER_QUANTITIES = {
     "a limit or a flag": r"alarms?|alerts?|danger|warn(ing)?|trip|limits?|lim|thresh(old)?s?|setpoint|sp|hi_?hi|flag"
-    r"|status|state|ok|valid|quality|zone|severity|allowed|allowable|target|grenz\w*",
+    r"|status|state|ok|valid|quality|zone(?!_?\d)|severity|allowed|allowable|target|grenz\w*",
     "not this row's reading": r"baseline|ref|reference|prev|previous|prior|change|delta|diff|rise|ratio|slope|forecast"
     r"|predicted|rms_(std|stdev|count)",
     "a quantity of the process": r"pressure|press|flow|humidity|noise|sound|speed|rpm|tacho?|torque|load|force|strain"
@@ -108,11 +108,16 @@ def is_acceleration(heading: str) -> bool:
     return bool(in_its_unit) or _has(words, "acc|accel|acceleration")
 
 
+def _is_vibration_velocity(unit: str) -> bool:
+    return bool(re.fullmatch(f"(ips|(mm|in|inch)/s(ec)?)({_QUALIFIER})?", unit, re.I))
+
+
 def not_vibration(heading: str) -> str:
     "What a column or a tag is, if its name shows that it is no reading of vibration. Empty otherwise."
     words, unit = _words_and_unit(heading)
     is_vibration = bool(mm_s_per(unit)) or is_acceleration(heading) or _has(words, "vib|vibration|vel|velocity")
-    if _has(words, _ELECTRICAL) or (_has(words, _CURRENT) and not is_vibration):
+    is_electrical = _has(words, _ELECTRICAL) or (_has(words, _CURRENT) and not is_vibration)
+    if is_electrical and not _is_vibration_velocity(unit):
         return "an electrical quantity"
     if re.search(rf"(?i)[(\[]({_OTHER_UNITS})[)\]]", heading):
         return "in a unit that is not of vibration"
@@ -122,14 +127,14 @@ def not_vibration(heading: str) -> str:
             return what
     return ""
 
-# %% ../../nbs/reference/readers/measurements.ipynb #1fbb5d79
+# %% ../../nbs/reference/readers/measurements.ipynb #64600979
 UNNAMED_CHANNEL = "ch1"
 _LOAD = r"((motor|machine|engine|shaft|bearing|radial|axial)_)?(load|torque)(_(k?n|k?n_?m|kw|kg|lbf?|pct|percent))?"
 _RUNNING = r"(is_|machine_|motor_|pump_|fan_)?(running|on|on_off|run_stop)|run(ning)?_(status|state|flag)"
 _STATUS = r"((machine|motor|pump|fan|operating)_)?(status|state)"
 _NO_READING = (
-    "alarm|alert|danger|warning|trip|limit|threshold|setpoint|baseline|status|state|units?|change|delta|diff|rise"
-    "|phase|angle|freq|frequency|kurt|kurtosis|skew|skewness|crest|factor"
+    r"alarm|alert|danger|warning|trip|limit|threshold|setpoint|baseline|status|state|units?(?!_?\d)|change|delta"
+    "|diff|rise|phase|angle|freq|frequency|kurt|kurtosis|skew|skewness|crest|factor"
 )
 _SURROUNDINGS = (
     "amb|ambient|outside|outdoor|external|ext|room|weather|air|env|environment|oil|lube|supply|windings?|wdg|stator"
@@ -141,9 +146,10 @@ _HIGH_FREQUENCY = r"demod\w*|hfd|peak_?vue|spike_?energy|shock_?pulse|spm"
 _BAND = r"(?<![a-z])band_?(\d+)(.*hz)?"  # its range of frequencies is no part of the channel's name
 _ONCE_A_TURN = r"(?<!\d)1x(_?rpm)?"
 _NOT_OVERALL = r"peak|pk|pp|p2p|max|min|\d+x|bpf[oi]|bsf|ftf"
-_TRAVEL = "wind|flow|belt|feed|line|surface|angular|speed|km|ft|mph"  # velocities, but not of vibration
+_MOVING = f"wind|flow|belt|feed|line|surface|angular|speed|{_SURROUNDINGS}"
+_TRAVEL = f"({_MOVING})_(vel|velocity)|rate|(?<!high_)(?<!low_)speed$|km|ft|mph"  # velocities, but not of vibration
 
-# %% ../../nbs/reference/readers/measurements.ipynb #ad57feab
+# %% ../../nbs/reference/readers/measurements.ipynb #0209c126
 def _of_channel(words: str, feature: str) -> str:
     return f"{words if words else UNNAMED_CHANNEL}_{feature}"
 
@@ -157,9 +163,17 @@ def _temperature(words: str, unit: str) -> str:
     return _of_channel(_without(words, _TEMPERATURE), "temperature")
 
 
+def _is_travel(words: str, unit: str) -> bool:
+    "Whether this is how fast something moves, as `Feed rate` is. In `Feed pump` the word only names the machine."
+    if _has(words, _TRAVEL) or re.fullmatch(_MOVING, words):
+        return True
+    return _has(words, _MOVING) and unit.casefold() == "m/s"
+
+
 def _vibration(heading: str, words: str, unit: str) -> str:
     "The meaning of a column of envelope levels, bands, amplitudes at shaft speed or overall levels."
-    if re.fullmatch(_NO_AMPLITUDE, unit, re.I) or _has(words, "humidity|pressure") or not_vibration(heading):
+    in_other_unit = re.fullmatch(f"{_NO_AMPLITUDE}|{_DEGREES}", unicodedata.normalize("NFKC", unit), re.I)
+    if in_other_unit or _has(words, "(humidity|pressure)$") or not_vibration(heading):
         return ""
     if _has(words, f"{_ENVELOPE}|{_HIGH_FREQUENCY}") or re.match("gs?e", unit, re.I):
         return _of_channel(_without(words, f"{_ENVELOPE}|rms"), "envelope")
@@ -168,10 +182,9 @@ def _vibration(heading: str, words: str, unit: str) -> str:
         return _of_channel(_without(words, _BAND), f"band{int(band[1])}")
     if _has(words, _ONCE_A_TURN):
         return _of_channel(_without(words, f"{_ONCE_A_TURN}|amplitude|ampl?|peak|pk"), "shaft")
-    if _has(words, f"{_NOT_OVERALL}|{_TRAVEL}|{_SURROUNDINGS}"):
+    if _has(words, _NOT_OVERALL) or _is_travel(words, unit):
         return ""
-    in_velocity_unit = re.fullmatch(f"(ips|(mm|in|inch)/s(ec)?)({_QUALIFIER})?", unit, re.I)
-    is_velocity = in_velocity_unit or (_has(words, "vel|velocity") and (not unit or mm_s_per(unit)))
+    is_velocity = _is_vibration_velocity(unit) or (_has(words, "vel|velocity") and (not unit or mm_s_per(unit)))
     says_overall = bool(unit) and _has(words, "overall|oa|vib|vibration|vel|velocity|disp|displacement")
     if is_velocity or says_overall or (is_acceleration(heading) and not _has(words, "time|ramp|weight|mass")):
         return _of_channel(_without(words, "rms"), "rms")
@@ -236,7 +249,29 @@ def status_states(cells: pd.Series) -> Array | None:
     )
     return states
 
-# %% ../../nbs/reference/readers/measurements.ipynb #491b2a63
+# %% ../../nbs/reference/readers/measurements.ipynb #cc42e214
+_NUMBER = r"\s*[-+]?[\d.,]*\d(?:e[-+]?\d+)?"
+_MARKS = r"[\s*!?#†]*"
+
+
+def unmarked(cells: pd.Series, unit: str) -> pd.Series:
+    "The cells, less any mark and this unit after a number."
+    if cells.dtype.kind in "fiub":
+        return cells
+    text = cells.astype("str")
+    bare = text.str.replace(rf"(?i)^({_NUMBER})\s*(?:{re.escape(unit)})?{_MARKS}$", r"\1", regex=True)
+    return cells.mask(text.notna() & (bare != text), bare) if cells.dtype == object else bare
+
+
+def is_garbled(cells: pd.Series, decimal: str | None) -> bool:
+    "Whether these cells hold amplitudes, and yet cannot be read."
+    try:
+        quantities(cells, decimal)
+    except InputError:
+        return bool(cells.astype("str").str.fullmatch(rf"(?i){_NUMBER}\s*({_AMPLITUDE})?\s*").any())
+    return False
+
+# %% ../../nbs/reference/readers/measurements.ipynb #1b69f4e7
 def is_only_status(heading: str) -> bool:
     "Whether a heading leaves it open what its column is the status of."
     return bool(re.fullmatch(_STATUS, plain_name(heading)))
@@ -264,4 +299,5 @@ def number_in(cell: object, heading: str) -> float:
     if isinstance(cell, int | float | np.number | np.bool_):
         return float(cell) if np.isfinite(cell) else np.nan
     require(not isinstance(cell, list | tuple | dict | np.ndarray), f"{heading} takes one number")
-    return float(numbers(pd.Series([str(cell).rstrip(" %")], name=heading))[0])
+    cells = pd.Series([str(cell).rstrip(" %")], name=heading)
+    return float(numbers(unmarked(cells, written_unit(heading)))[0])
