@@ -6,7 +6,7 @@ import pytest
 
 import rulnb
 from rulnb.data.clock import operating_log, read_times, stray_times, timed_log, visit_numbers
-from rulnb.report.summary import forecast_fleet
+from rulnb.report.fleet import forecast_fleet
 from rulnb.tools.files import write_csv
 
 DAY, WEEK, MONTH, MINUTE = 24.0, 168.0, 720.0, 1 / 60

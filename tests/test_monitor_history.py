@@ -10,7 +10,7 @@ from conftest import ROOT
 
 import rulnb
 from rulnb import InputError, Monitor
-from rulnb.report.summary import forecast_fleet
+from rulnb.report.fleet import forecast_fleet
 
 LEVELS = [1.0] * 15 + [1.3, 1.7, 2.3, 3.2, 4.5, 6.0]
 DAMAGED = "history, and cannot be recomputed"

@@ -27,7 +27,7 @@ from ..tools.basics import MAX_CHANNELS, MAX_SAMPLES, MAX_SNAPSHOTS, Array, Inpu
 from ..tools.files import digest
 
 # %% auto #0
-__all__ = ['MIN_SAMPLES', 'Geometry', 'Rig', 'Waveforms', 'Run', 'run_of_trend', 'require_run', 'require_runs']
+__all__ = ['MIN_SAMPLES', 'Geometry', 'Rig', 'Waveforms', 'units_of', 'Run', 'run_of_trend', 'require_run', 'require_runs']
 
 # %% ../../nbs/lessons/02_runs.ipynb #a29943fb
 @dataclass(frozen=True)
@@ -127,7 +127,7 @@ class Waveforms:
         except OSError as error:
             raise InputError(f"cannot read {source}: {error.strerror}") from error
 
-# %% ../../nbs/lessons/02_runs.ipynb #8e7b996f
+# %% ../../nbs/lessons/02_runs.ipynb #f359cd4a
 def _waveforms_in(array: npt.ArrayLike, channels: Sequence[str] | None) -> Waveforms:
     "The snapshots in an array, which is not copied."
     x = np.asarray(array)
@@ -159,7 +159,7 @@ def _column(values: npt.ArrayLike, argument: str, snapshots: int) -> pd.Series:
     return pd.Series(_one_each(cells, argument, snapshots), name=argument).infer_objects()
 
 
-def _units_of(channels: Sequence[str], unit: str | None) -> dict[str, str]:
+def units_of(channels: Sequence[str], unit: str | None) -> dict[str, str]:
     "The units of the levels that will be measured on waveforms in this unit."
     if unit is None:
         return {}
@@ -178,7 +178,7 @@ def _log_of(snapshots: int, interval: Duration | None, times: Sequence[Any] | No
         raise InputError("give the `interval` between snapshots, or their `times`")
     return operating_log(np.arange(snapshots) * interval_h, gaps_are_stops=False)
 
-# %% ../../nbs/lessons/02_runs.ipynb #9f89cc39
+# %% ../../nbs/lessons/02_runs.ipynb #3546484b
 @dataclass(frozen=True, eq=False, repr=False)
 class Run:
     """One life of one bearing: its snapshots as waveforms, as a feature table, or both.
@@ -368,7 +368,7 @@ class Run:
             log["load"] = quantities(_column(load, "load", len(log)), None)
         if running is not None:
             log["running"] = running_states(_column(running, "running", len(log)))
-        units = _units_of(waveforms.channels, unit)
+        units = units_of(waveforms.channels, unit)
         return Run(name, log, rig, failed, waveforms, units=units, limits=Limits(alert, danger, iso_group))
 
     @staticmethod

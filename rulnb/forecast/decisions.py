@@ -23,9 +23,9 @@ from ..tools.kernels import kernel
 from ..tools.stages import Stage
 
 # %% auto #0
-__all__ = ['ACTIONS', 'NOTICE_INTERVALS', 'FAILURE_COST', 'Action', 'Advice', 'Policy', 'pulled']
+__all__ = ['ACTIONS', 'NOTICE_INTERVALS', 'FAILURE_COST', 'PLAN_AHEAD', 'Action', 'Advice', 'Policy', 'pulled']
 
-# %% ../../nbs/lessons/19_decisions.ipynb #4003897e
+# %% ../../nbs/lessons/19_decisions.ipynb #9003ee23
 class Action(IntEnum):
     "What to do, in order of urgency. Arrays of actions hold these numbers, and tables their names in lower case."
 
@@ -48,7 +48,7 @@ class Advice(NamedTuple):
 ACTIONS = tuple(action.name.lower() for action in Action)
 NOTICE_INTERVALS = 3  # the default notice
 FAILURE_COST = 10.0
-_PLAN_AHEAD = 5  # in notices
+PLAN_AHEAD = 5  # in notices
 _REACTION_INTERVALS = 2  # one until the next snapshot, and one to confirm a jump
 _HALF_WORN = 0.5
 _LITTLE_LEFT = 0.2  # of a life
@@ -84,10 +84,10 @@ def _hours_in_words(outlook: Outlook, chance: float) -> str:
     if outlook.basis is Basis.AGE:
         return "due by age alone, whatever the vibration"
     if np.isnan(chance) or chance < 0.01:
-        return "by the forecast, waiting has come to risk more than it saves"
+        return "the forecast has put it near the end of its life"
     return f"{chance:.0%} chance of failing within the notice"
 
-# %% ../../nbs/lessons/19_decisions.ipynb #6c7152f4
+# %% ../../nbs/lessons/19_decisions.ipynb #953b7b67
 @dataclass(frozen=True)
 class Policy:
     """Turns a condition and its outlook into actions. Batch forecasts and live monitors share it.
@@ -125,7 +125,7 @@ class Policy:
         "The action that the forecast calls for at each usable snapshot, and where the evidence lets such a call stand."
         notice_h = self.notice_h(outlook.step_h)
         replace = self._worth_replacing(outlook, notice_h)
-        plan = self._worth_replacing(outlook, _PLAN_AHEAD * notice_h)
+        plan = self._worth_replacing(outlook, PLAN_AHEAD * notice_h)
         changed = concern >= Concern.CHANGE
         severe = concern >= Concern.SEVERE
         spent = severe & (outlook.life.life_left < _LITTLE_LEFT)
@@ -182,16 +182,9 @@ class Policy:
             reasons[row] = "; ".join(part for part in parts if part)
         return reasons
 
-    def deadline_h(self, now: Life, action: Action, notice_h: float, to_limit: Life | None = None) -> float:
-        """The hours within which to replace; NaN if unknown.
-
-        They end when the chance of failure reaches 1 / `failure_cost`, or that of reaching the limit does, if sooner.
-        """
-        bearable_chance = min(1 / self.failure_cost, 0.5)
-        safe_h = now.quantile(bearable_chance)[0]
-        if to_limit is not None:
-            safe_h = np.fmin(safe_h, to_limit.quantile(bearable_chance)[0])
-        return float(np.fmin(safe_h, notice_h) if action == Action.REPLACE else safe_h)
+    def safe_h(self, life: Life) -> Array:
+        "The hours within which the chance of the end of `life` stays bearable: under 1 / `failure_cost`."
+        return life.quantile(min(1 / self.failure_cost, 0.5))
 
 # %% ../../nbs/lessons/19_decisions.ipynb #044c44ea
 def pulled(replace: Array, age_h: Array) -> tuple[float, float]:

@@ -82,7 +82,7 @@ class _State:
     memory: Any = None
     place: Place = field(default_factory=Place)  # in the file, if there is one
 
-# %% ../../nbs/reference/policy/monitor.ipynb #1224f8e7
+# %% ../../nbs/reference/policy/monitor.ipynb #1932758b
 class Monitor:
     """Follows one bearing live. Each snapshot gets the row that a batch forecast would give it.
 
@@ -149,7 +149,7 @@ class Monitor:
 
         Returns a `Run`, from which `forecast_fleet` gives a summary with dates in the snapshots' own zone.
 
-            >>> from rulnb.report.summary import forecast_fleet
+            >>> from rulnb.report.fleet import forecast_fleet
             >>> monitor = rulnb.Monitor(rulnb.load_forecaster())
             >>> row = monitor.update({"rms": 0.4}, time="2025-06-01 08:00+10:00")
             >>> str(forecast_fleet(monitor.model, [monitor.run]).summary.last_reading[0])

@@ -29,7 +29,7 @@ from ..tools.basics import Array
 # %% auto #0
 __all__ = ['Sign', 'is_current', 'level_limits', 'Evidence', 'evidence_of']
 
-# %% ../../nbs/reference/condition/evidence.ipynb #f5f95af6
+# %% ../../nbs/reference/condition/evidence.ipynb #d2c4c32b
 @dataclass(frozen=True, eq=False)
 class Sign:
     "What one indicator or limit shows at each usable snapshot."
@@ -43,6 +43,7 @@ class Sign:
     indicator: Indicator | None = None  # for a sign against the point's own normal
     excess: Array | None = None  # over that normal, on the indicator's log scale
     lasted: Array | None = None  # readings for which it has been above it
+    margin: Array | None = None  # within which the excess ordinarily stays
     limit: str = ""  # for a sign against a limit: what being past it is called
     past_limit: Array | None = None
     written_unit: str = ""  # in which to show the readings, if they have been converted from it
@@ -71,7 +72,7 @@ def is_current(readings: Array) -> Array:
     rows_since = np.arange(len(readings)) - latest
     return np.asarray((latest >= 0) & (rows_since <= _MISSED_READINGS * _spacing(is_read)))
 
-# %% ../../nbs/reference/condition/evidence.ipynb #94bccf86
+# %% ../../nbs/reference/condition/evidence.ipynb #1d399f82
 class _Trend(NamedTuple):
     "An indicator's course over the rows that can be judged."
 
@@ -81,6 +82,7 @@ class _Trend(NamedTuple):
     window: Array
     switched_off: Array
     change: Change
+    margin: Array
 
     def spread(self, values: Array) -> Array:
         return _on_every_row(values, self.judged)
@@ -110,14 +112,15 @@ def _trend_of(indicator: Indicator, step_h: Array, doubt: Array) -> _Trend | Non
     normal = Normal(*(part[running] for part in normal))
     pace = pace_of(step_h[judged])
     change = change_of(readings, normal, pace, kind.marks, kind.follows_duty)
-    return _Trend(indicator, judged, readings - normal.centre, pace.window, switched_off, change)
+    margin = np.maximum(normal.top - normal.centre, 2 * normal.scatter)
+    return _Trend(indicator, judged, readings - normal.centre, pace.window, switched_off, change, margin)
 
 
 def _graded(size: Array, change_mark: Array, damage_mark: Array, severe_mark: float) -> Array:
     marks = [size > severe_mark, size > damage_mark, size > change_mark]
     return np.select(marks, [Concern.SEVERE, Concern.DAMAGE, Concern.CHANGE], Concern.NONE)
 
-# %% ../../nbs/reference/condition/evidence.ipynb #d024605a
+# %% ../../nbs/reference/condition/evidence.ipynb #83342351
 _UPSET_DISCOUNT = 0.5
 _LEAST_CHANGE = float(np.log(1.25))  # however near the limit
 _RELEASE_SHARE = 0.7  # of a mark, on its log scale: above this, a concern is kept up
@@ -172,6 +175,7 @@ def _own_sign(trend: _Trend, levels: _Levels, limits: list[_Limit]) -> Sign:
         indicator=indicator,
         excess=trend.spread(trend.excess),
         lasted=trend.spread(trend.change.lasted),
+        margin=trend.spread(trend.margin),
         written_unit=indicator.written_unit,
     )
 

@@ -43,7 +43,7 @@ __all__ = ['COMMANDS', 'HELP', 'NUMBERS', 'DURATIONS', 'READING', 'INPUTS', 'par
            'require_as_typed', 'check_parameters', 'results_of', 'check_output', 'as_options', 'Status', 'run_pipeline',
            'main']
 
-# %% ../../nbs/reference/command/command.ipynb #28846e3c
+# %% ../../nbs/reference/command/command.ipynb #5ad25419
 COMMANDS = {
     "forecast": "remaining life, an action and a report for each bearing",
     "train": "fit a forecaster and save it",
@@ -67,6 +67,8 @@ HELP = {
     "seeds": "seeds for each method",
     "notice": "how long a change takes to arrange, as in 48h; three intervals by default",
     "failure_cost": "the cost of a failure, in planned changes",
+    "as_of": "the day of the report, as 2025-06-30 or today; by default that of the fleet's latest reading",
+    "since": "an earlier run's output folder: the report then leads with what has changed",
     "optimizer": "ssa, ga, pso, tpe or random",
     "budget": "evaluations",
     "only": "some of emd, features, folders, graphs, scaling, epochs, search, live, start",
