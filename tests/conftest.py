@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -56,3 +57,16 @@ def write_snapshots(folder, run, count=None):
 def command(*arguments, **options):
     program = Path(sys.executable).with_name("rulnb")
     return subprocess.run([program, *map(str, arguments)], capture_output=True, text=True, **options)
+
+
+@pytest.fixture
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    chromium = shutil.which("chromium")
+    if not chromium and not os.environ.get("CI"):
+        pytest.skip("needs chromium on the path")
+    with sync_playwright() as playwright:
+        launched = playwright.chromium.launch(executable_path=chromium)
+        yield launched
+        launched.close()

@@ -71,7 +71,7 @@ def test_one_bad_bearing_costs_the_exit_status_but_not_the_report(plant):
     assert summary.problem.notna().tolist() == [False, True, False]
     assert summary.notice_h[0] == 168
     assert 0 < summary.p_fail_within_notice[0] < 1
-    assert summary.replace_by_date[0].startswith("2025-03")
+    assert summary.replace_by_date[0].startswith("2025-02") and summary.overdue[0]
     assert summary.bearing[2] == "'" + NAMES[0]
 
 
@@ -97,24 +97,16 @@ def test_a_notebook_shows_the_start_of_a_long_report_and_the_page_all_of_it(tmp_
     assert "fan 100" not in in_notebook and "pump 999" not in in_notebook
 
 
-def test_the_report_renders_offline_and_names_stay_text(plant):
-    from playwright.sync_api import sync_playwright
-
-    chromium = shutil.which("chromium")
-    if not chromium and not os.environ.get("CI"):
-        pytest.skip("needs chromium on the path")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium)
-        page = browser.new_context(offline=True).new_page()
-        requests = []
-        page.on("request", lambda request: requests.append(request.url))
-        page.goto((plant[0] / "out/report.html").as_uri())
-        assert page.locator("p").first.inner_text().startswith(f"Replace now: {NAMES[1]}.")
-        widths = page.eval_on_selector_all("img", "images => images.map(image => image.naturalWidth)")
-        assert len(widths) == 3 and min(widths) > 500
-        assert page.locator("script, pre, code").count() == 0
-        assert [url for url in requests if not url.startswith("data:")] == [page.url]
-        browser.close()
+def test_the_report_renders_offline_and_names_stay_text(plant, browser):
+    page = browser.new_context(offline=True).new_page()
+    requests = []
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto((plant[0] / "out/report.html").as_uri())
+    assert page.locator("p").first.inner_text().startswith(f"Replace now: {NAMES[1]}.")
+    widths = page.eval_on_selector_all("img", "images => images.map(image => image.naturalWidth)")
+    assert len(widths) == 3 and min(widths) > 500
+    assert page.locator("script, pre, code").count() == 0
+    assert [url for url in requests if not url.startswith("data:")] == [page.url]
 
 
 def test_features_then_train_then_forecast(tmp_path, fleet):

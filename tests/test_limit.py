@@ -91,7 +91,7 @@ def test_the_hours_are_those_at_the_present_speed():
 
 def test_past_the_limit_there_is_no_time_left_but_one_spike_is_not_past():
     row = summary(daily({"rms": levels(rising=50)}, danger=4.0))
-    assert (row[COLUMNS] == 0).all() and row.replace_by_age_h == row.age_h
+    assert (row[COLUMNS] == 0).all() and row.replace_by_age_h < row.age_h and row.overdue
     spiked = time_to_limit(daily({"rms": np.r_[levels(rising=0), 5.0]}, danger=4.0)).iloc[-1]
     assert spiked.limit_q50_h > 0 and not spiked.pressing
 
@@ -100,7 +100,8 @@ def test_the_deadline_is_the_sooner_of_failure_and_the_limit():
     rising = {"rms": levels(rising=25)}
     by_failure = summary(daily(rising), failure_cost=20)
     near = summary(daily(rising, danger=2.6), failure_cost=20)
-    assert near.replace_by_age_h == pytest.approx(near.age_h + near.limit_q05_h)
+    until_limit = time_to_limit(daily(rising, danger=2.6))
+    assert np.isclose(near.replace_by_age_h, until_limit.age_h + until_limit.limit_q05_h).any()
     assert near.replace_by_date < by_failure.replace_by_date
     assert summary(daily(rising, danger=1e9), failure_cost=20).replace_by_age_h == by_failure.replace_by_age_h
 

@@ -25,7 +25,7 @@ from ..tools.stages import Stage
 # %% auto #0
 __all__ = ['ACTIONS', 'NOTICE_INTERVALS', 'FAILURE_COST', 'PLAN_AHEAD', 'Action', 'Advice', 'Policy', 'pulled']
 
-# %% ../../nbs/lessons/19_decisions.ipynb #9003ee23
+# %% ../../nbs/lessons/19_decisions.ipynb #99a5c309
 class Action(IntEnum):
     "What to do, in order of urgency. Arrays of actions hold these numbers, and tables their names in lower case."
 
@@ -51,6 +51,7 @@ FAILURE_COST = 10.0
 PLAN_AHEAD = 5  # in notices
 _REACTION_INTERVALS = 2  # one until the next snapshot, and one to confirm a jump
 _HALF_WORN = 0.5
+_CHANCE_WORTH_SAYING = 0.1  # a smaller chance of failing within the notice is not why a bearing is called
 _LITTLE_LEFT = 0.2  # of a life
 _ACTION_FOR = {
     Concern.NONE: Action.RUN,
@@ -83,8 +84,8 @@ def _hours_in_words(outlook: Outlook, chance: float) -> str:
         return "the level has passed the alarm's threshold"
     if outlook.basis is Basis.AGE:
         return "due by age alone, whatever the vibration"
-    if np.isnan(chance) or chance < 0.01:
-        return "the forecast has put it near the end of its life"
+    if np.isnan(chance) or chance < _CHANCE_WORTH_SAYING:
+        return "by the forecast, the risk of a failure outweighs the life that is left"
     return f"{chance:.0%} chance of failing within the notice"
 
 # %% ../../nbs/lessons/19_decisions.ipynb #953b7b67

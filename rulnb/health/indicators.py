@@ -69,7 +69,7 @@ KINDS = {
     "shaft": Kind("vibration at shaft speed", _factors(2, NEVER, NEVER, NEVER), 0.15, True),
 }
 
-# %% ../../nbs/reference/condition/indicators.ipynb #fea7265f
+# %% ../../nbs/reference/condition/indicators.ipynb #e366e09a
 class Indicator(NamedTuple):
     "One watched feature of one bearing, with a value for each usable snapshot."
 
@@ -81,6 +81,7 @@ class Indicator(NamedTuple):
     offset: float  # added to them before the logarithm
     judged: Array  # on a log scale, at the first speed and load; NaN where there is nothing to judge
     written_unit: str = ""  # in which the user wrote it, if it has been converted from that
+    exponent: int = 1  # 2 where the readings are a power, and are judged as its root
 
 
 def _watched_columns(table: pd.DataFrame) -> dict[str, Kind]:
@@ -99,7 +100,7 @@ def label_of(column: str, kind: Kind, channel_count: int) -> str:
     name = feature.replace("band", "band ") if kind is KINDS["band"] else kind.name
     return name if channel_count == 1 else f"{name} ({channel})"
 
-# %% ../../nbs/reference/condition/indicators.ipynb #c71b89e4
+# %% ../../nbs/reference/condition/indicators.ipynb #8053aa0d
 _WARMING_READINGS = 5
 _LONGEST_WARMING_H = 12.0
 _HOTTEST_DEGREES = 300.0  # above it, a reading is an open circuit
@@ -145,13 +146,17 @@ def _is_computed(table: pd.DataFrame, column: str) -> bool:
     return f"{column.rpartition('_')[0]}_imf1" in table
 
 
+def _exponent(table: pd.DataFrame, column: str, kind: Kind) -> int:
+    is_variance = kind is KINDS["band"] and _is_computed(table, column)
+    return 2 if is_variance else 1
+
+
 def _on_judged_scale(table: pd.DataFrame, column: str, kind: Kind, values: Array) -> Array:
     if kind is KINDS["temperature"]:
         return values / DEGREES_PER_LOG
     values = values + _offset(kind, values)
     logs = np.log(np.where(values > 0, values, np.nan))
-    is_variance = kind is KINDS["band"] and _is_computed(table, column)
-    return np.asarray(logs / 2 if is_variance else logs)
+    return np.asarray(logs / _exponent(table, column, kind))
 
 
 def indicators_of(run: Run, table: pd.DataFrame, operation: pd.DataFrame, step_h: Array) -> list[Indicator]:
@@ -179,5 +184,6 @@ def indicators_of(run: Run, table: pd.DataFrame, operation: pd.DataFrame, step_h
         label = label_of(column, kind, len(alike))
         offset = _offset(kind, readings[column])
         written = run.written_units.get(column, "")
-        indicators.append(Indicator(kind, channels[k], label, unit, readings[column], offset, judged[:, k], written))
+        indicator = Indicator(kind, channels[k], label, unit, readings[column], offset, judged[:, k], written)
+        indicators.append(indicator._replace(exponent=_exponent(table, column, kind)))
     return indicators

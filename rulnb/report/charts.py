@@ -60,7 +60,7 @@ class _Clock:
         ax.xaxis.set_major_locator(locator)
         ax.xaxis.set_major_formatter(mdates.ConciseDateFormatter(locator))
 
-# %% ../../nbs/reference/report/charts.ipynb #5c64f3d5
+# %% ../../nbs/reference/report/charts.ipynb #61c2cec8
 _MOST_PANELS = 3
 _INK = "#1b3a57"
 _GREY = "0.6"
@@ -88,7 +88,8 @@ def _normal_band(sign: Sign) -> tuple[Array, Array]:
     if sign.indicator.kind is KINDS["temperature"]:
         return sign.readings + low * DEGREES_PER_LOG, sign.readings + high * DEGREES_PER_LOG
     offset = sign.indicator.offset
-    return (sign.readings + offset) * np.exp(low) - offset, (sign.readings + offset) * np.exp(high) - offset
+    low, high = (sign.readings + offset) * np.exp(sign.indicator.exponent * np.array([low, high])) - offset
+    return low, high
 
 
 def _readings_of(condition: Condition, label: str) -> Array:
@@ -98,7 +99,7 @@ def _readings_of(condition: Condition, label: str) -> Array:
             return as_written(sign.indicator.readings, sign.written_unit)
     return np.full(len(condition), np.nan)
 
-# %% ../../nbs/reference/report/charts.ipynb #d653fc93
+# %% ../../nbs/reference/report/charts.ipynb #f5bfcf53
 _FEW_READINGS = 120  # each gets a dot
 _WIDE_RANGE = 12  # from the lowest reading to the highest: such a panel is logarithmic
 _LIMIT_IN_VIEW = 3  # times the highest reading
@@ -127,9 +128,9 @@ def _draw_sign(ax: Axes, condition: Condition, sign: Sign, clock: _Clock) -> Non
     _draw_readings(ax, x, readings, color=_INK, label="readings")
     _draw_limits(ax, condition, sign, np.nanmax(readings))
     unit = sign.written_unit if sign.written_unit else sign.unit
-    ax.set_ylabel(f"{sign.label}\n({unit})" if unit else sign.label, parse_math=False)
-    is_amplitude = not converted_unit(unit) and unit != "°C" and np.nanmin(readings) > 0
-    if is_amplitude and np.nanmax(readings) > _WIDE_RANGE * np.nanmin(readings):
+    ax.set_ylabel(f"{sign.label}, {unit}" if unit else sign.label, parse_math=False)
+    is_amplitude = not converted_unit(unit) and not sign.label.startswith(("kurtosis", "temperature"))
+    if is_amplitude and np.nanmax(readings) > _WIDE_RANGE * np.nanmin(readings) > 0:
         ax.set_yscale("log")
         ax.yaxis.set_major_locator(LogLocator(subs=(1, 3)))
         ax.yaxis.set_major_formatter(FormatStrFormatter("%g"))

@@ -52,8 +52,8 @@ class Fleet:
         "The summary's rows, less those of bearings that are gone."
         return [row for row in self.summary.to_dict("records") if row.get("change") != "gone"]
 
-# %% ../../nbs/reference/report/meeting.ipynb #81876ba1
-_MOST_NAMED = 4  # in one sentence
+# %% ../../nbs/reference/report/meeting.ipynb #5b67ac2d
+_MOST_NAMED = 3  # in one sentence
 _HEAD = """
 <div class="dateline">{{ dateline }}</div>
 <ul class="counts">{% for action, count in counts %}
@@ -180,7 +180,7 @@ def _job(row: Row, fleet: Fleet, anchors: Mapping[str, str]) -> dict[str, Any]:
         "hindsight": hindsight(bearing) if bearing else "",
     }
 
-# %% ../../nbs/reference/report/meeting.ipynb #7ec5290d
+# %% ../../nbs/reference/report/meeting.ipynb #e8c79a03
 _SHORT_LIST = 8  # bearings: such a fleet needs no controls, and nothing folded away
 _MOST_LISTED_IN_A_NOTEBOOK = 100
 
@@ -192,7 +192,12 @@ def _groups(rows: list[Row], fleet: Fleet, anchors: Mapping[str, str]) -> list[d
         key = (row["machine"] or row["bearing"], bool(row["machine"]))
         by_machine.setdefault(key, []).append(_job(row, fleet, anchors))
     return [
-        {"name": name, "is_machine": is_machine, "jobs": jobs, "deadline": min(job["ahead_h"] for job in jobs)}
+        {
+            "name": name,
+            "is_machine": is_machine and len(jobs) > 1,
+            "jobs": jobs,
+            "deadline": min(job["ahead_h"] for job in jobs),
+        }
         for (name, is_machine), jobs in by_machine.items()
     ]
 
