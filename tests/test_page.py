@@ -103,7 +103,8 @@ def test_a_chart_has_the_users_units_dates_limits_stops_and_replacement():
     plt.close(figure)
 
 
-def test_a_notebook_draws_each_thing_once():
+def test_a_notebook_draws_each_thing_once(monkeypatch):
+    monkeypatch.delenv("MPLBACKEND", raising=False)
     cells = [
         "import rulnb; run = rulnb.example_runs('xjtu')[0]; model = rulnb.load_forecaster()",
         "rulnb.plot_run(run)",

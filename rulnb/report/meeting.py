@@ -124,14 +124,15 @@ def _describe_changes(report: Report, summary: pd.DataFrame, earlier: pd.DataFra
     listed = [(heading, items[:_MOST_CHANGES], len(items) - _MOST_CHANGES) for heading, items in kinds.items() if items]
     report.section(_CHANGES, kinds=listed)
 
-# %% ../../nbs/reference/report/meeting.ipynb #f7ef1279
+# %% ../../nbs/reference/report/meeting.ipynb #54e882f9
 _CONTROLS = """<h2>What to do</h2>
 {% if is_long %}<form class="controls" hidden>
 <label>Find <input name="find" type="search" size="18"></label>
 <label>Show <select name="show"><option value="*">all</option>
 {% for name, words in filters.items() %}<option value=".is-{{ name }}">{{ words | lower }}</option>{% endfor %}
 </select></label>
-<label>Sort by <select name="order"><option>urgency</option><option>deadline</option><option>name</option></select></label>
+<label>Sort by <select name="order">
+<option>urgency</option><option>deadline</option><option>name</option></select></label>
 </form>{% endif %}"""
 _LIST = """{% if folded %}<details class="healthy"{{ " open" if is_open }}><summary>{{ folded }}</summary>{% endif %}
 <table class="jobs"><thead><tr><th class="what">Action</th><th class="who">Bearing</th>
