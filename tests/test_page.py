@@ -99,7 +99,7 @@ def test_a_chart_has_the_users_units_dates_limits_stops_and_replacement():
     assert (level.get_ylabel(), temperature.get_ylabel()) == ("level, mm/s", "temperature, °F")
     assert temperature.lines[0].get_ydata()[-1] == pytest.approx(200)
     shown = {text.get_text() for text in figure.legends[0].texts}
-    assert {"its normal", "stopped", "replaced", "replace by", "ISO 20816 zone D (above 11 mm/s)"} <= shown
+    assert {"its normal", "stopped", "replaced", "replace by", "ISO zone D"} <= shown
     plt.close(figure)
 
 

@@ -42,7 +42,7 @@ STYLE = """
 .rulnb .controls { display: flex; flex-wrap: wrap; gap: .4rem 1rem; font-size: 14px }
 """
 
-# %% ../../nbs/reference/report/look.ipynb #52ac1840
+# %% ../../nbs/reference/report/look.ipynb #e74e793a
 LIST_STYLE = """
 .rulnb .jobs { width: 100%; table-layout: fixed }
 .rulnb .jobs .what { width: 8.6rem }
@@ -62,7 +62,11 @@ LIST_STYLE = """
 @media print {
   @page { margin: 14mm }
   .rulnb { font-size: 10.5pt; print-color-adjust: exact }
-  .rulnb table { font-size: 9.5pt }
+  .rulnb table { font-size: 9pt }
+  .rulnb .jobs th, .rulnb .jobs td { padding: .2rem .3rem }
+  .rulnb .jobs .what, .rulnb .jobs .when { width: 6.6rem }
+  .rulnb .jobs .who { width: 19% }
+  .rulnb .jobs .badge, .rulnb .jobs small { font-size: 8pt }
   .rulnb .scroll { overflow: visible; overflow-wrap: anywhere }
   .rulnb .controls { display: none }
   .rulnb a { color: inherit; text-decoration: none }

@@ -119,7 +119,7 @@ def why_that_date(bearing: BearingForecast, failure_cost: float) -> str:
         ground = f"the level was already {bearing.limit.called}"
     return f"The deadline was set {_when(bearing, bearing.deadline.row)}: {ground}."
 
-# %% ../../nbs/reference/report/sentences.ipynb #5274049f
+# %% ../../nbs/reference/report/sentences.ipynb #b6514760
 _A_SIGN = r"^(?!before that).*(normal|in recent readings)"
 
 
@@ -138,7 +138,7 @@ def _until_limit(bearing: BearingForecast) -> str:
     if np.isnan(row["limit_q50_h"]):
         return ""
     if row["limit_q95_h"] == 0:
-        return f"The level is {called}."
+        return f"The level is {called}." if called in row["reason"] else f"Most of the last readings were {called}."
     if not bearing.limit.pressing[-1]:
         return f"The level is not {called}, and no rise is confirmed."
     low, median, high = (duration(row[f"limit_q{level}_h"]) for level in ("05", "50", "95"))
