@@ -58,7 +58,7 @@ def test_a_bearing_that_is_no_longer_read_is_check_unless_it_was_called():
 
 
 def test_a_regular_weekend_is_not_stale():
-    weekdays = table(fan=STEADY).query("date.dt.dayofweek < 5")
+    weekdays = table(fan=STEADY).query("date.dt.day_of_week < 5")
     assert summary(weekdays, as_of="2025-07-21").action["fan"] == "run"
     assert summary(weekdays, as_of="2025-07-23").action["fan"] == "check"
 
@@ -113,3 +113,37 @@ def test_since_refuses_what_is_no_summary(tmp_path):
 )
 def test_hours_are_said_in_a_natural_unit(hours, words):
     assert duration(hours) == words
+
+
+def test_a_replacement_that_is_only_scheduled_leaves_the_call_standing():
+    def with_order(date, **options):
+        runs = rulnb.read_runs(table(pump=FAILING), events=pd.DataFrame({"bearing": ["pump"], "date": date}))
+        return forecast_fleet(MODEL, runs, **options).summary.iloc[0]
+
+    for row, date in (
+        (with_order("2025-07-25", as_of="2025-07-20"), "2025-07-25"),
+        (with_order("2099-01-05"), "2099-01-05"),
+    ):
+        assert row.action == "replace" and row.reason.endswith(f"its replacement is dated {date}")
+    assert with_order("2025-07-25").reason == "no reading since it was replaced"
+
+
+def test_a_call_is_not_lost_with_its_data_and_old_hours_are_dated():
+    runs = rulnb.read_runs(table(fan=STEADY, old=FAILING[:185]))
+    earlier = pd.DataFrame({"bearing": ["fan", "a", "b", "c"], "action": ["run", "run", "replace", "plan"]})
+    for _night in range(2):
+        fleet = forecast_fleet(MODEL, runs, unread={"c": "unreadable"}, since=earlier)
+        page = fleet._repr_html_()
+        assert "Unreadable. Its last call stands: plan to replace.</td>" in page
+        assert ("no longer in the data: b." in page) == ("b" in set(earlier.bearing[earlier.action == "replace"]))
+        earlier = fleet.summary
+    assert "On 2025-07-04 it had about" in page
+    with pytest.raises(InputError, match="after this report's day"):
+        forecast_fleet(MODEL, runs, as_of="2025-03-01", since=earlier)
+
+
+def test_a_stopped_machine_says_when_it_last_ran():
+    row = summary(
+        table(fan=STEADY).assign(running=np.arange(200) < 150, rms=np.r_[STEADY[:150], np.full(50, 0.02)])
+    ).iloc[0]
+    assert row.reason.endswith("the machine is stopped, and was last measured running on 2025-05-30")

@@ -64,7 +64,9 @@ def test_every_deadline_is_in_view_on_a_phone_with_no_script(plant, browser):
         assert box["x"] >= 0 and box["x"] + box["width"] <= 390
     assert dates.first.bounding_box()["y"] < 844
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
-    assert "Report of 2025-05-30 · 24 bearings · Source: route.csv" in page.inner_text(".dateline")
+    assert "Report of 2025-05-30 · 24 bearings · A job takes 7 days of notice · Source: route.csv" in page.inner_text(
+        ".dateline"
+    )
     assert not page.locator(".controls").is_visible()
 
 

@@ -136,7 +136,7 @@ def _jobs(run: Run, endings: list[Ending], account: Account) -> list[Ending]:
         jobs.append(ending)
     return jobs
 
-# %% ../../nbs/reference/readers/lives.ipynb #add567c1
+# %% ../../nbs/reference/readers/lives.ipynb #cf28f564
 _YES = ("yes", "y", "true", "1")
 _NO = ("no", "n", "false", "0")
 
@@ -188,7 +188,7 @@ def lives_of(run: Run, facts: Facts, dates: str | None, orders: list[Ending], ac
         if index < len(jobs):
             job = jobs[index]
             is_said_to_fail = last_failed and job.is_order and stop == len(run)
-            life = replace(life, ended=True, failed=job.failed or is_said_to_fail)
+            life = replace(life, ended=True, ended_on=f"{job.earliest:%Y-%m-%d}", failed=job.failed or is_said_to_fail)
         else:
             life = replace(life, failed=last_failed)
         lives.append(replace(life, name=f"{run.name}#{index + 1}" if jobs else run.name))

@@ -178,7 +178,7 @@ def _log_of(snapshots: int, interval: Duration | None, times: Sequence[Any] | No
         raise InputError("give the `interval` between snapshots, or their `times`")
     return operating_log(np.arange(snapshots) * interval_h, gaps_are_stops=False)
 
-# %% ../../nbs/lessons/02_runs.ipynb #3546484b
+# %% ../../nbs/lessons/02_runs.ipynb #add026ff
 @dataclass(frozen=True, eq=False, repr=False)
 class Run:
     """One life of one bearing: its snapshots as waveforms, as a feature table, or both.
@@ -197,6 +197,7 @@ class Run:
     - `units`: the unit of each column of the table, where it is known, such as "mm/s".
     - `limits`: the bearing's `alert` and `danger` levels and its `iso_group`, each None where it is not given.
     - `ended`: whether the bearing has been replaced, so that this life is history.
+    - `ended_on`: the day of that replacement, as 2025-06-30, where it is known.
     - `machine`: the machine that the bearing is a point of, where the data says.
     - `written_units`: the unit in which a column was written, where the table holds it converted: "dB", "°F" or "K".
 
@@ -220,6 +221,7 @@ class Run:
     ended: bool = False
     machine: str = ""
     written_units: dict[str, str] = field(default_factory=dict)
+    ended_on: str = ""
 
     def __post_init__(self) -> None:
         has_ages = isinstance(self.log, pd.DataFrame) and "age_h" in self.log
@@ -292,7 +294,7 @@ class Run:
         if self.waveforms is not None:
             part = replace(part, waveforms=replace(self.waveforms, sources=self.waveforms.sources[rows]))
         if stop < len(self):
-            part = replace(part, failed=False, ended=False, known_rul_h=None)
+            part = replace(part, failed=False, ended=False, ended_on="", known_rul_h=None)
         return part
 
     def head(self, n: int) -> Run:

@@ -23,7 +23,7 @@ from ..tools.basics import InputError, atomic, require
 # %% auto #0
 __all__ = ['TABLE_FORMAT', 'save_runs', 'stored_runs']
 
-# %% ../../nbs/reference/readers/stored.ipynb #b9366b43
+# %% ../../nbs/reference/readers/stored.ipynb #c8423995
 TABLE_FORMAT = 1
 _FIELDS = ("name", "failed", "known_rul_h", "alias", "remarks")
 
@@ -46,7 +46,7 @@ def save_runs(runs: Sequence[Run], path: str | Path) -> None:
         entry = {name: getattr(run, name) for name in _FIELDS}
         entry.update(log=list(run.log), table=list(run.table), rows=len(run), rig=asdict(run.rig))
         entry.update(units=run.units, limits=asdict(run.limits), ended=run.ended)
-        entry.update(machine=run.machine, written_units=run.written_units)
+        entry.update(ended_on=run.ended_on, machine=run.machine, written_units=run.written_units)
         entries.append(entry)
     table = pa.Table.from_pandas(pd.concat(frames), preserve_index=False)
     table = table.replace_schema_metadata({"rulnb": json.dumps({"format": TABLE_FORMAT, "runs": entries})})
@@ -61,7 +61,7 @@ def save_runs(runs: Sequence[Run], path: str | Path) -> None:
             write_page_checksum=True,
         )
 
-# %% ../../nbs/reference/readers/stored.ipynb #1a9ed13b
+# %% ../../nbs/reference/readers/stored.ipynb #bde32688
 def _stored_run(entry: dict[str, Any], rows: pd.DataFrame) -> Run:
     "A run from its entry in the metadata and its rows of the table."
     rig = dict(entry["rig"])
@@ -72,6 +72,7 @@ def _stored_run(entry: dict[str, Any], rows: pd.DataFrame) -> Run:
     fields["units"] = entry.get("units", {})
     fields["limits"] = Limits(**entry.get("limits", {}))
     fields["ended"] = entry.get("ended", False)
+    fields["ended_on"] = entry.get("ended_on", "")
     fields["machine"] = entry.get("machine", "")
     fields["written_units"] = entry.get("written_units", {})
     return Run(log=rows[entry["log"]], rig=Rig(**rig), table=rows[entry["table"]], **fields)

@@ -139,7 +139,7 @@ def _draw_sign(ax: Axes, condition: Condition, sign: Sign, clock: _Clock) -> Non
     elif is_amplitude:
         ax.set_ylim(bottom=0)
 
-# %% ../../nbs/reference/report/charts.ipynb #c58bf266
+# %% ../../nbs/reference/report/charts.ipynb #4875775a
 def _shade(ax: Axes, x: Array, marked: Array, colour: str, label: str) -> None:
     "Shade the step that leads to each marked snapshot."
     edges = np.diff(marked.astype(int), prepend=0, append=0)
@@ -155,8 +155,8 @@ def _draw_pauses(ax: Axes, condition: Condition, clock: _Clock) -> None:
     x = clock.at(condition)
     if clock.is_dated:
         _shade(ax, x, checked["note"].str.contains("machine stopped|standstill").to_numpy(), "0.88", "stopped")
-    is_lost = (~checked["used"] & ~checked["trusted"]) | checked["silent"]
-    _shade(ax, x, is_lost.to_numpy(), "#f6d9c9", "no good reading")
+    is_lost = ~checked["trusted"] | checked["silent"]
+    _shade(ax, x, is_lost.to_numpy(), "#f6d9c9", "not trusted")
 
 
 def _draw_other_readings(ax: Axes, other: Condition, label: str, clock: _Clock, called: str) -> None:

@@ -42,13 +42,14 @@ STYLE = """
 .rulnb .controls { display: flex; flex-wrap: wrap; gap: .4rem 1rem; font-size: 14px }
 """
 
-# %% ../../nbs/reference/report/look.ipynb #e74e793a
+# %% ../../nbs/reference/report/look.ipynb #c1488e9d
 LIST_STYLE = """
 .rulnb .jobs { width: 100%; table-layout: fixed }
 .rulnb .jobs .what { width: 8.6rem }
 .rulnb .jobs .who { width: 22% }
 .rulnb .jobs .when { width: 9rem }
 .rulnb .jobs .machine th { background: #f2f4f6; font-size: 13px; border-top: 1px solid #999 }
+.rulnb .jobs tbody { border-top: 2px solid #aaa }
 .rulnb .jobs .machine { break-after: avoid }
 @media screen and (max-width: 40em) {
   .rulnb .jobs, .rulnb .jobs tbody, .rulnb .jobs .machine, .rulnb .jobs .machine th { display: block }
@@ -57,6 +58,7 @@ LIST_STYLE = """
   .rulnb .jobs .job td { display: block; width: auto; border: 0; padding: .1rem .3rem; grid-column: 1 / 3 }
   .rulnb .jobs .job .what { grid-area: 1 / 1 }
   .rulnb .jobs .job .when { grid-area: 1 / 2; text-align: right }
+  .rulnb section img { min-width: 36rem }
   .rulnb .counts li { flex-basis: 8rem; padding: .15rem .5rem }
 }
 @media print {

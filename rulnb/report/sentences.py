@@ -22,12 +22,12 @@ from .words import counted, date_in_words, duration, is_by_the_hour
 __all__ = ['Row', 'VERDICTS', 'MEANINGS', 'terms_in', 'sentence', 'by_when', 'why_that_date', 'life_left', 'why', 'hindsight',
            'first_called', 'in_detail', 'findings']
 
-# %% ../../nbs/reference/report/sentences.ipynb #c9d8ce8c
+# %% ../../nbs/reference/report/sentences.ipynb #3f4c1bd2
 Row = dict[str, Any]  # of the summary
 VERDICTS = {
     "replace": "Replace now",
     "plan": "Plan to replace",
-    "": "Not read",
+    "": "Could not be read",
     "check": "Measure again",
     "watch": "Watch",
     "run": "Keep running",
@@ -36,7 +36,7 @@ MEANINGS = {
     "replace": "do it at the next chance",
     "plan": "order the job",
     "": "its data needs mending",
-    "check": "cannot tell",
+    "check": "no recent reading to trust, or a jump",
     "watch": "changed, but no job yet",
     "run": "measured lately, nothing seen",
 }
@@ -47,7 +47,11 @@ _TERMS = {
     "kurtosis": ("Kurtosis", "how spiky the vibration is; impacts raise it"),
     "defect line": ("Defect line", "impacts that repeat at the rate of one part of the bearing"),
     "zone [CD]": ("ISO zones", "C is too rough for long running, and D is rough enough to do damage"),
-    "notice": ("Notice", "how long a change takes to arrange"),
+    "deadline": (
+        "Deadline",
+        "set when a bearing is first called, to keep the chance of failure low. It is well before the likely end of "
+        "life, and it does not move back",
+    ),
     "times in ten": ("Nine times in ten", "of bearings with such a forecast, about nine in ten fail within the range"),
     "spall": ("Spall", "a patch where the metal has flaked away"),
 }
@@ -61,7 +65,7 @@ def terms_in(text: str) -> list[tuple[str, str]]:
 def sentence(words: str) -> str:
     return f"{words[0].upper()}{words[1:].rstrip('.')}." if words else ""
 
-# %% ../../nbs/reference/report/sentences.ipynb #79b2bd7d
+# %% ../../nbs/reference/report/sentences.ipynb #79f26b89
 def _distance(row: Row, day: pd.Timestamp) -> str:
     "How far off the deadline is, or how long past."
     deadline = row["replace_by_date"]
@@ -81,6 +85,8 @@ def _distance(row: Row, day: pd.Timestamp) -> str:
 
 def by_when(row: Row, day: pd.Timestamp) -> tuple[str, str]:
     "A bearing's deadline as a date and how far off that is; with no dates, how far off it is and at what age."
+    if row.get("change") == "gone":
+        return "", ""
     if row["action"] in ("", "check"):
         return "", "at the next chance"
     if row["action"] == "run" or np.isnan(row["replace_by_age_h"]):
@@ -119,8 +125,8 @@ def why_that_date(bearing: BearingForecast, failure_cost: float) -> str:
         ground = f"the level was already {bearing.limit.called}"
     return f"The deadline was set {_when(bearing, bearing.deadline.row)}: {ground}."
 
-# %% ../../nbs/reference/report/sentences.ipynb #b6514760
-_A_SIGN = r"^(?!before that).*(normal|in recent readings)"
+# %% ../../nbs/reference/report/sentences.ipynb #713bf616
+_A_SIGN = r"^(?!it was being).*(normal|in recent readings)"
 
 
 def life_left(row: Row) -> str:
@@ -129,13 +135,14 @@ def life_left(row: Row) -> str:
     low, median, high = (duration(row[f"rul_q{level}_h"]) for level in ("05", "50", "95"))
     if row["rul_q05_h"] == 0:
         low = "now"
-    return f"About {median} of running left; nine times in ten, between {low} and {high}."
+    about = f"On {date_in_words(row['last_reading'])} it had about" if row["stale"] else "About"
+    return f"{about} {median} of running left; nine times in ten, between {low} and {high}."
 
 
 def _until_limit(bearing: BearingForecast) -> str:
     row = bearing.summary
     called = bearing.limit.called
-    if np.isnan(row["limit_q50_h"]):
+    if np.isnan(row["limit_q50_h"]) or row["stale"] or row["action"] == "check":
         return ""
     if row["limit_q95_h"] == 0:
         return f"The level is {called}." if called in row["reason"] else f"Most of the last readings were {called}."
@@ -154,8 +161,12 @@ def why(row: Row, briefly: bool = False) -> str:
     if briefly:
         others = [clause for clause in others if not re.search(_A_SIGN, clause)]
     words = sentence("; ".join([first, *others]))
+    if np.isfinite(row["notice_h"]):
+        words = words.replace("within the notice", f"within {duration(row['notice_h'])}")
+    if row["action"] == "" and row.get("was") in ("plan", "replace"):
+        words += f" Its last call stands: {VERDICTS[row['was']].lower()}."
     fault = row.get("likely_fault")
-    is_a_part = isinstance(fault, str) and fault not in ("unclear", "unbalance")
+    is_a_part = isinstance(fault, str) and fault not in ("", "unclear", "unbalance")
     return f"{words} Likely fault: {fault}." if is_a_part else words
 
 
@@ -174,7 +185,7 @@ def hindsight(bearing: BearingForecast) -> str:
         against = "later than the range"
     return f"It failed {duration(left_h)} later: {against}."
 
-# %% ../../nbs/reference/report/sentences.ipynb #138249e6
+# %% ../../nbs/reference/report/sentences.ipynb #d73e5842
 def first_called(bearing: BearingForecast) -> str:
     "When the present spell of `plan` and `replace`, or of `watch`, began. Empty for any other action."
     actions = bearing.table["action"].map(ACTIONS.index).to_numpy()
@@ -190,9 +201,13 @@ def in_detail(bearing: BearingForecast, failure_cost: float) -> list[str]:
     if first_called(bearing) and row["action"] != "check":
         state.append(f"First {'seen' if row['action'] == 'watch' else 'called'} {first_called(bearing)}.")
     last = date_in_words(row["last_reading"], is_by_the_hour(row["notice_h"]))
-    state.append(f"It has run for {duration(row['age_h'])}" + (f", and was last read on {last}." if last else "."))
+    if row["age_h"] > 0:
+        state.append(f"It has run for {duration(row['age_h'])}.")
+    if last:
+        state.append(f"Its last trusted reading is of {last}.")
     ahead = [life_left(row), _until_limit(bearing), why_that_date(bearing, failure_cost), hindsight(bearing)]
-    note = f"Note: {row['note']}." if row["note"] else ""
+    notes = [note for note in row["note"].split("; ") if note and not note.startswith("healthy:")]
+    note = f"Note: {'; '.join(notes)}." if notes else ""
     paragraphs = [" ".join(filter(None, sentences)) for sentences in (state, ahead, [note])]
     return [paragraph for paragraph in paragraphs if paragraph]
 

@@ -29,7 +29,7 @@ from ..tools.stages import Stage
 # %% auto #0
 __all__ = ['likely_fault', 'latest_time', 'BearingForecast', 'forecast_bearing']
 
-# %% ../../nbs/reference/report/summary.ipynb #51baa55c
+# %% ../../nbs/reference/report/summary.ipynb #ef3c5673
 _FAULT_SNAPSHOTS = 10
 _LATELY_SNAPSHOTS = 3
 _FURTHEST_DATE_H = 1e6  # a century on, a date means nothing and soon overflows
@@ -70,6 +70,19 @@ def _date_of(deadline: Deadline, run: Run) -> pd.Timestamp:
     if deadline.hours < _FURTHEST_DATE_H:
         return (latest_time(run.log.head(deadline.row + 1)) + pd.Timedelta(hours=deadline.hours)).floor("min")
     return pd.NaT
+
+
+def _circumstances(condition: Condition) -> list[str]:
+    "What a planner should know beside the evidence: that the machine stands still, or that its job has a date."
+    run = condition.run
+    said = []
+    if len(condition) and "machine stopped" in condition.checked["note"].iloc[-1]:
+        last_running = latest_time(run.log.iloc[condition.rows[-1:]])
+        when = f" on {last_running:%Y-%m-%d}" if pd.notna(last_running) else " earlier"
+        said.append(f"the machine is stopped, and was last measured running{when}")
+    if run.ended_on and not run.ended:
+        said.append(f"its replacement is dated {run.ended_on}")
+    return said
 
 
 def _last_reading(condition: Condition) -> pd.Timestamp:
@@ -116,7 +129,7 @@ def _deadline(
     deadline = held(proposed, clock_h[first:], actions[first:])
     return deadline._replace(row=first + deadline.row), limit
 
-# %% ../../nbs/reference/report/summary.ipynb #00bc4f22
+# %% ../../nbs/reference/report/summary.ipynb #fdbcf244
 def forecast_bearing(model: Forecaster, run: Run, policy: Policy) -> BearingForecast:
     "The forecast table and the summary row of one bearing."
     condition = condition_of(run)
@@ -142,6 +155,7 @@ def forecast_bearing(model: Forecaster, run: Run, policy: Policy) -> BearingFore
         **{column: limit.life.quantile(p)[-1] for column, p in LIMIT_COLUMNS.items()},
         "machine": run.machine,
     }
+    summary["reason"] = "; ".join([table["reason"].iloc[-1], *_circumstances(condition)])
     if summary["problem"] and summary["action"] == "run":
         summary |= {"action": "check", "reason": summary["problem"]}
     return BearingForecast(run, condition, table, summary, limit, deadline)
