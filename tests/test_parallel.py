@@ -4,6 +4,7 @@ import warnings
 import pytest
 
 import rulnb
+from rulnb.tools.devices import pick_device
 from rulnb.tools.parallel import cores, in_workers, using
 
 
@@ -43,3 +44,11 @@ def test_a_wrong_number_of_jobs_is_refused(monkeypatch):
     monkeypatch.setenv("RULNB_JOBS", "many")
     with pytest.raises(rulnb.InputError, match="RULNB_JOBS"):
         cores()
+
+
+def test_a_card_that_cuda_cannot_use_is_not_picked(monkeypatch):
+    monkeypatch.setattr("rulnb.tools.devices.version", lambda name: "2.13.0")
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 1)
+    for is_available, device in ((False, "cpu"), (True, "cuda")):
+        monkeypatch.setattr("torch.cuda.is_available", lambda answer=is_available: answer)
+        assert pick_device.__wrapped__("auto") == device

@@ -90,3 +90,12 @@ def test_a_wrong_argument_is_refused_by_name(argument, value):
     arguments = {"space": SPACE, argument: value}
     with pytest.raises(rulnb.InputError, match=f"`{argument}`"):
         rulnb.sparrow_search(bowl, **arguments)
+
+
+def test_running_out_of_memory_is_not_stored_as_a_trial(tmp_path):
+    def starved(settings):
+        raise RuntimeError("CUDA out of memory. Tried to allocate 2.00 GiB")
+
+    with pytest.raises(RuntimeError, match="out of memory"):
+        search(starved, SPACE, budget=4, jobs=1, store=tmp_path / "trials")
+    assert np.isfinite(search(bowl, SPACE, budget=4, jobs=1, store=tmp_path / "trials").value).all()

@@ -14,13 +14,13 @@ from .basics import require
 # %% auto #0
 __all__ = ['pick_device']
 
-# %% ../../nbs/reference/tools/devices.ipynb #49f31a41
+# %% ../../nbs/reference/tools/devices.ipynb #3f49c355
 def _cuda_devices() -> int:
     if version("torch").endswith("+cpu"):  # this build cannot use one, and importing it takes seconds
         return 0
     import torch
 
-    return torch.cuda.device_count()
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0  # an old driver counts cards it cannot use
 
 
 @cache
