@@ -249,7 +249,7 @@ def status_states(cells: pd.Series) -> Array | None:
     )
     return states
 
-# %% ../../nbs/reference/readers/measurements.ipynb #cc42e214
+# %% ../../nbs/reference/readers/measurements.ipynb #9ad8ff33
 _NUMBER = r"\s*[-+]?[\d.,]*\d(?:e[-+]?\d+)?"
 _MARKS = r"[\s*!?#†]*"
 
@@ -259,6 +259,8 @@ def unmarked(cells: pd.Series, unit: str) -> pd.Series:
     if cells.dtype.kind in "fiub":
         return cells
     text = cells.astype("str")
+    if not text.str.contains(r"\d.*\D$").any():  # far quicker than to replace nothing
+        return cells
     bare = text.str.replace(rf"(?i)^({_NUMBER})\s*(?:{re.escape(unit)})?{_MARKS}$", r"\1", regex=True)
     return cells.mask(text.notna() & (bare != text), bare) if cells.dtype == object else bare
 

@@ -44,7 +44,7 @@ def unit_of(name: object) -> str:
         return found[1].strip().casefold()
     return plain_name(name).rpartition("_")[2]
 
-# %% ../../nbs/reference/readers/sheets.ipynb #3d28ce3c
+# %% ../../nbs/reference/readers/sheets.ipynb #943e1ce0
 RowTest = Callable[[list[str]], bool]
 _NO_HEADER = "no row holds the names of the columns that are needed"
 _TOP_LINES = 200  # the lines that are searched for a header: far more than any recorder writes
@@ -72,7 +72,9 @@ def _named(frame: pd.DataFrame, names: list[str]) -> pd.DataFrame:
             name = str(column + 1)
         counts[name] += 1
         kept[column] = name if counts[name] == 1 else f"{name} {counts[name]}"
-    return frame[list(kept)].set_axis(list(kept.values()), axis=1)
+    if len(kept) < frame.shape[1]:
+        frame = frame[list(kept)]
+    return frame.set_axis(list(kept.values()), axis=1)
 
 
 def _without_blanks(frame: pd.DataFrame) -> pd.DataFrame:
@@ -101,7 +103,7 @@ def _without_repeats(frame: pd.DataFrame, header_rows: list[list[str]]) -> pd.Da
             frame = frame.drop(index=repeats)
     return frame
 
-# %% ../../nbs/reference/readers/sheets.ipynb #c6a06b66
+# %% ../../nbs/reference/readers/sheets.ipynb #3d907d4f
 def _header_in(rows: list[list[str]], header: RowTest | None) -> Header | None:
     "The header among these rows: the first that passes the test, if there is a test."
     if header is None:
@@ -114,6 +116,10 @@ def _header_in(rows: list[list[str]], header: RowTest | None) -> Header | None:
 
 def _table(frame: pd.DataFrame, rows: list[list[str]], found: Header) -> pd.DataFrame:
     "The rows below a header that was `found` among the top `rows`, under its names."
+    if (
+        all(kind == "float64" for kind in frame.dtypes) and not np.isnan(frame.to_numpy()).any()
+    ):  # as nearly every waveform is
+        return _named(frame, found.names)
     frame = _without_blanks(frame)
     if found.names:
         frame = _without_repeats(frame, rows[found.start : found.stop])
