@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['STYLE', 'LIST_STYLE', 'SCRIPT']
 
-# %% ../../nbs/reference/report/look.ipynb #e901e0c5
+# %% ../../nbs/reference/report/look.ipynb #fbd3b868
 STYLE = """
 .rulnb { font: 15px/1.45 system-ui, sans-serif; max-width: 62rem; margin: auto; overflow-wrap: anywhere;
   color: #1a1a1a; background: #fff }
@@ -32,7 +32,7 @@ STYLE = """
 .rulnb .badge { display: inline-block; padding: 0 .4rem; font-weight: 700; font-size: 13px; white-space: nowrap;
   border: 2px solid var(--edge); border-radius: 4px; background: var(--ground) }
 .rulnb .counts { display: flex; flex-wrap: wrap; gap: .4rem; list-style: none; padding: 0; margin: .6rem 0 }
-.rulnb .counts li { flex: 1 1 9rem; padding: .3rem .6rem; border-left: 6px solid var(--edge);
+.rulnb .counts li { flex: 1 1 8rem; padding: .3rem .6rem; border-left: 6px solid var(--edge);
   background: var(--ground) }
 .rulnb .counts b { font-size: 1.3rem }
 .rulnb .counts small, .rulnb .jobs small { display: block }

@@ -22,12 +22,12 @@ from .words import counted, date_in_words, duration, is_by_the_hour
 __all__ = ['Row', 'VERDICTS', 'MEANINGS', 'terms_in', 'sentence', 'by_when', 'why_that_date', 'life_left', 'why', 'hindsight',
            'first_called', 'in_detail', 'findings']
 
-# %% ../../nbs/reference/report/sentences.ipynb #3f4c1bd2
+# %% ../../nbs/reference/report/sentences.ipynb #59f864eb
 Row = dict[str, Any]  # of the summary
 VERDICTS = {
     "replace": "Replace now",
     "plan": "Plan to replace",
-    "": "Could not be read",
+    "": "Unreadable",
     "check": "Measure again",
     "watch": "Watch",
     "run": "Keep running",
