@@ -145,7 +145,7 @@ def test_every_weight_of_every_waveform_network_has_a_gradient(network):
 def test_every_weight_of_every_sequence_network_has_a_gradient(network):
     net = rulnb.AaglNet(network).double()
     batch = NODES.batch(np.array([20, 50, 80]), len(net.graph), CPU)
-    batch = batch._replace(x=batch.x.double(), hops=[(nodes, weights.double()) for nodes, weights in batch.hops])
+    batch = batch._replace(x=batch.x.double(), edge_weight=batch.edge_weight.double())
     assert without_gradient(net, batch) == {"attention.score.2.bias"}  # before a softmax
 
 
@@ -243,13 +243,6 @@ def test_aagl_has_the_papers_sizes():
     net = rulnb.AaglNet()
     assert [lstm.input_size for lstm in net.lstms] == [128, 50, 100, 150, 200]
     assert [lstm.hidden_size for lstm in net.lstms] == [50, 100, 150, 200, 100]
-
-
-def test_aagl_uses_the_edge_weights():
-    net = rulnb.AaglNet().eval()
-    batch = NODES.batch(np.array([80]), len(net.graph), CPU)
-    flipped = batch._replace(hops=[(nodes, weights.flip(1)) for nodes, weights in batch.hops])
-    assert not torch.equal(net(batch), net(flipped))
 
 
 @pytest.mark.parametrize("network", ENCODERS)

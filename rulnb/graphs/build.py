@@ -17,7 +17,7 @@ from ..tools.kernels import kernel
 from ..tools.stages import Stage
 
 # %% auto #0
-__all__ = ['neighbours', 'build_graph']
+__all__ = ['neighbours', 'edges_of', 'build_graph']
 
 # %% ../../nbs/lessons/11_graphs.ipynb #96b5dce0
 class _Rule(NamedTuple):
@@ -66,11 +66,11 @@ def _weigh(table: Array, distance: Array, equal_weights: Array) -> Array:
             weights[node, place] *= (1.0 - weights[node, 0]) / total
     return weights
 
-# %% ../../nbs/lessons/11_graphs.ipynb #08d6611b
+# %% ../../nbs/lessons/11_graphs.ipynb #653c3cfe
 def neighbours(
     x: npt.ArrayLike, stages: npt.ArrayLike | None = None, causal: bool = True, nearest: Sequence[int] = (2, 4)
 ) -> tuple[Array, Array]:
-    """The graph of `build_graph` as two plain tables, which is the form that rulnb's own networks read.
+    """The graph of `build_graph` as two plain tables, which need no torch.
 
     - `x`, `stages`, `causal`, `nearest`: as for `build_graph`.
 
@@ -108,7 +108,14 @@ def neighbours(
     table = neighbour_table(points, steps, others, causal, width)
     return table, _weigh(table, distances(points, table), equal_weights)
 
-# %% ../../nbs/lessons/11_graphs.ipynb #ccaaf193
+# %% ../../nbs/lessons/11_graphs.ipynb #addf40d7
+def edges_of(table: Array, weights: Array) -> tuple[Array, Array]:
+    "The tables of `neighbours` as a list of edges: a row of sources over a row of targets, and a weight for each."
+    target, place = np.nonzero(weights)
+    source = table[target, place]
+    return np.stack([source, target]), weights[target, place]
+
+# %% ../../nbs/lessons/11_graphs.ipynb #af942c25
 def build_graph(
     x: npt.ArrayLike, stages: npt.ArrayLike | None = None, causal: bool = True, nearest: Sequence[int] = (2, 4)
 ) -> Any:
@@ -131,8 +138,6 @@ def build_graph(
     from torch_geometric.data import Data
 
     table, weights = neighbours(x, stages, causal, nearest)
-    target, place = np.nonzero(weights)
-    source = table[target, place]
+    edge_index, edge_weight = edges_of(table, weights)
     features = torch.tensor(np.asarray(x, dtype=float), dtype=torch.float32).reshape(len(table), -1)
-    edges = torch.from_numpy(np.stack([source, target]))
-    return Data(x=features, edge_index=edges, edge_weight=torch.from_numpy(weights[target, place]))
+    return Data(x=features, edge_index=torch.from_numpy(edge_index), edge_weight=torch.from_numpy(edge_weight))

@@ -75,7 +75,7 @@ class Stored:
         for name in set(vars(self)) - set(self.get_params()):
             delattr(self, name)
 
-# %% ../../nbs/reference/tools/storage.ipynb #9876382c
+# %% ../../nbs/reference/tools/storage.ipynb #517ffd05
 def _state_of(value: Stored) -> dict[str, Any]:
     "An object's settings and what it has learned, without anything that it has merely cached."
     settings = {field.name for field in dataclasses.fields(value)}
@@ -97,6 +97,7 @@ def _encode(value: Any, arrays: dict[str, Array]) -> Any:
         return [_encode(item, arrays) for item in value]
     if isinstance(value, np.generic):
         return value.item()
+    require(not callable(value), f"a model file holds no code, so it cannot hold {value!r}: give that setting by name")
     return value
 
 # %% ../../nbs/reference/tools/storage.ipynb #50992915
