@@ -329,3 +329,8 @@ def test_rounding_in_hours_far_beyond_the_record_is_no_look_ahead():
     assert len(honest_forecast(Drifting(1e5), run)) == 40
     with pytest.raises(rulnb.InputError, match="looks ahead"):
         honest_forecast(Drifting(30.0), run)
+
+
+def test_work_by_a_model_with_a_function_for_a_setting_is_never_taken_up_again(fleet):
+    model = rulnb.make_forecaster("aagl", layer=lambda inputs, outputs: None)
+    assert fingerprint(model, fleet) != fingerprint(model, fleet)

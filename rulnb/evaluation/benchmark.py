@@ -75,13 +75,15 @@ def _run_fold(model: Forecaster, split: Split, test: str) -> bytes:
     table.attrs = {"scores": scores}
     return bytes(table.to_parquet())
 
-# %% ../../nbs/reference/evaluation/benchmark.ipynb #441462a9
+# %% ../../nbs/reference/evaluation/benchmark.ipynb #115b6a3f
 def fingerprint(model: Forecaster, runs: Sequence[Run]) -> str:
     "The key under which work by this model on these runs is stored."
     sources = []
     for cls in type(model).__mro__[:-1]:
         file = getattr(sys.modules.get(cls.__module__), "__file__", None)
         sources.append(Path(file).read_bytes() if file else uuid.uuid4().bytes)
+    if any(callable(setting) for setting in model.get_params().values()):  # a function's text is only its address
+        sources.append(uuid.uuid4().bytes)
     return digest(package_digest(), *sources, model, runs_digest(runs))
 
 # %% ../../nbs/reference/evaluation/benchmark.ipynb #83ec702b

@@ -65,7 +65,7 @@ def _import_class(class_name: str) -> None:
         if isinstance(where, str) and where.endswith(f".{class_name}"):
             _class_of(where)
 
-# %% ../../nbs/reference/methods/methods.ipynb #90714f89
+# %% ../../nbs/reference/methods/methods.ipynb #20017167
 def make_forecaster(name: str = "default", **settings: Any) -> Forecaster:
     """An unfitted forecaster.
 
@@ -85,8 +85,8 @@ def make_forecaster(name: str = "default", **settings: Any) -> Forecaster:
     - `exponential` (significance): Bayesian exponential degradation to a threshold.
     - `constant`: the networks' calibration with no network, as a baseline.
     - `ssa-lstm` (steps_per_life, optimizer): the EMD-SSA-LSTM paper's method.
-    - `aagl` (rate, dropout, slight_nearest, severe_nearest): the AAGL paper's. Its comparisons are `lstm`, `cnn-lstm`
-      and `gcn-lstm`.
+    - `aagl` (rate, dropout, slight_nearest, severe_nearest, layer): the AAGL paper's. Its comparisons are `lstm`,
+      `cnn-lstm` and `gcn-lstm`.
     - `fdbrp` (rate, weight_decay): the FDBRP paper's, on waveforms. Its comparisons are `cnn`, `inception-resnet`,
       `channel-attention`, `efficientnet`, `transformer`, `am-rnn`, `cbam-cnn`, `dbn-rlstm` and `pgcn`, and its
       ablations `m1`, `m2` and `m3`.
