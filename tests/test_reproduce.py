@@ -6,12 +6,13 @@ import pytest
 from conftest import command
 
 from rulnb.data.public import IMS_RIG, XJTU_RIGS
+from rulnb.data.runs import Run
 from rulnb.data.simulate import simulate
 from rulnb.health.history import History
 from rulnb.models.fdbrp import Fdbrp
 from rulnb.models.step_lstm import StepProblem
-from rulnb.reproduce import common, ssa_lstm_tables
-from rulnb.reproduce.aagl_protocol import LOOK_AHEADS, Protocol
+from rulnb.reproduce import aagl_tables, common, ssa_lstm_tables
+from rulnb.reproduce.aagl_protocol import LOOK_AHEADS, Protocol, Shortcuts, Staged
 from rulnb.reproduce.aagl_tables import aagl_bearings, reproduce_aagl
 from rulnb.reproduce.common import Study
 from rulnb.reproduce.fdbrp_tables import reproduce_fdbrp
@@ -37,6 +38,39 @@ def test_each_switch_looks_ahead_and_nothing_else_does(fleet, ahead):
     assert looks_ahead == bool(ahead)
 
 
+@pytest.mark.parametrize(("name", "snapshots"), [("1-3", 101), ("1-4", 101), ("2-1", 600), ("3-3", 600)])
+def test_life_left_runs_from_1_to_0_over_the_part_that_the_paper_uses(name, snapshots):
+    run = Run.from_table(pd.DataFrame({"rms": np.linspace(1, 2, 600)}), "10min", name=name, failed=True)
+    history = History(aagl_tables._from_papers_start(run))
+    assert history.life_left == pytest.approx(np.linspace(1, 0, snapshots))
+
+
+@pytest.fixture
+def life():
+    return Staged(np.linspace(0, 1, 60) ** 2, np.repeat([0, 1, 2], 20), np.linspace(1, 0, 60))
+
+
+def relabelled(life, rows):
+    life_left = life.life_left.copy()
+    life_left[rows] = 0.0
+    return replace(life, life_left=life_left)
+
+
+def test_past_labels_reach_only_later_snapshots(life):
+    before, after = Shortcuts("quick").past_labels([life, life, relabelled(life, 30)])
+    assert np.flatnonzero(np.abs(before - after) > 1e-6)[0] == 31
+
+
+def test_a_random_split_trains_on_the_labels_that_it_does_not_score(life):
+    split = Shortcuts("quick").random_split
+    held_out, predicted = split(life)
+    assert len(set(held_out)) == 12
+    _, without_scored_labels = split(relabelled(life, held_out))
+    assert without_scored_labels == pytest.approx(predicted)
+    _, without_other_labels = split(relabelled(life, np.setdiff1d(np.arange(60), held_out)))
+    assert without_other_labels.mean() < predicted.mean()
+
+
 def test_aagl_tables():
     runs = renamed(simulate(2, seed=1, snapshots=1500, samples=64), ["1-3", "1-4"], IMS_RIG)
     runs += renamed(simulate(2, samples=64), ["2-1", "3-3"], IMS_RIG)
@@ -45,7 +79,9 @@ def test_aagl_tables():
     printed = tables["comparison"].dropna(subset="paper")
     assert printed.groupby("table").size().to_dict() == {"Table 8": 24, "Table 9": 15, "Table 11": 12}
     assert printed.as_published.notna().all()
-    assert list(tables["look_aheads"].look_ahead) == ["none", *LOOK_AHEADS, "all", "a constant"]
+    ways = ["none", *LOOK_AHEADS, "all", "a constant", "past labels", "random split"]
+    assert list(tables["look_aheads"].look_ahead) == ways
+    assert tables["look_aheads"].notna().all(axis=None)
     assert len(tables["indices"]) == 3
 
 

@@ -140,7 +140,7 @@ def plot_imfs(signal: Array, fs: float, title: str) -> Figure:
     axes[-1].set(xlabel="time (ms)")
     return figure
 
-# %% ../../nbs/reference/report/plots.ipynb #bbaaadf8
+# %% ../../nbs/reference/report/plots.ipynb #c55574a5
 def plot_leaderboard(board: pd.DataFrame) -> Figure:
     "Each method's scores with their 90 % bootstrap intervals over bearings."
     names = {
@@ -174,10 +174,13 @@ def plot_life_left(curves: pd.DataFrame, hue: str) -> Figure:
 
 
 def plot_look_aheads(table: pd.DataFrame) -> Figure:
-    "The test RMSE with each look-ahead switched on: bars for the mean, dots for the seeds."
-    figure, axes = plt.subplots(1, 2, figsize=(_PAGE_WIDTH, 3), sharex=True, sharey=True)
+    "The test RMSE under each look-ahead or shortcut: bars and figures for the mean, dots for the seeds."
+    figure, axes = plt.subplots(1, 2, figsize=(_PAGE_WIDTH, 3.6), sharex=True, sharey=True)
     for ax, column in zip(axes, ("whole_life", "late_life")):
         sns.barplot(table, x=column, y="look_ahead", errorbar=None, color="C0", alpha=0.5, ax=ax)
         sns.scatterplot(table, x=column, y="look_ahead", color="0.2", s=14, ax=ax)
-        ax.set(title=f"Scored on {column.replace('_', ' ')}", xlabel="RMSE of life left", ylabel="switched on")
+        for name, errors in table.groupby("look_ahead")[column]:
+            ax.annotate(f"{errors.mean():.3f}", (errors.max(), name), (6, 0), textcoords="offset points", va="center")
+        ax.margins(x=0.18)  # room for the figures
+        ax.set(title=f"Scored on {column.replace('_', ' ')}", xlabel="RMSE of life left", ylabel="")
     return figure
