@@ -61,6 +61,12 @@ def test_past_labels_reach_only_later_snapshots(life):
     assert np.flatnonzero(np.abs(before - after) > 1e-6)[0] == 31
 
 
+def test_past_labels_are_the_only_input(life):
+    other_vibration = replace(life, index=life.index[::-1], stage=np.zeros(60, int))
+    before, after = Shortcuts("quick").past_labels([life, life, other_vibration])
+    assert after == pytest.approx(before)
+
+
 def test_a_random_split_trains_on_the_labels_that_it_does_not_score(life):
     split = Shortcuts("quick").random_split
     held_out, predicted = split(life)

@@ -158,21 +158,21 @@ class Protocol:
 
         return [_life_left(nodes, healthy_net, degraded_net) for nodes, _ in tests]
 
-# %% ../../nbs/reference/papers/aagl_protocol.ipynb #a64496bf
+# %% ../../nbs/reference/papers/aagl_protocol.ipynb #51272693
 _HELD_OUT_SHARE = 0.2  # of a bearing's snapshots, as is usual in a random split
 _SHORTCUT_WINDOWS = 256  # in an epoch, so that a long record costs no more than a short one
 
 
-def _nodes_holding(values: Array, life: Staged) -> Nodes:
-    "The life's causal graph, with the latest eight of `values` in each node."
-    return Nodes.of(values, neighbours(life.index, life.stage, nearest=PAPER_NEAREST), life.stage)
+def _causal_nodes(index: Array, stage: Array) -> Nodes:
+    return Nodes.of(index, neighbours(index, stage, nearest=PAPER_NEAREST), stage)
 
 
 def _nodes_of_past_labels(life: Staged) -> Nodes:
+    "Nodes that know nothing of the vibration, not even its stage. Each is joined to the one before."
     previous = np.concatenate([[1.0], life.life_left[:-1]])  # before its first snapshot, all of a life is left
-    return _nodes_holding(previous, life)
+    return _causal_nodes(previous, np.full_like(life.stage, Stage.HEALTHY))
 
-# %% ../../nbs/reference/papers/aagl_protocol.ipynb #e7843c56
+# %% ../../nbs/reference/papers/aagl_protocol.ipynb #77e12f1d
 @dataclass(frozen=True)
 class Shortcuts:
     "Two ways to test that hand the network true labels of the test bearing."
@@ -192,7 +192,7 @@ class Shortcuts:
         return net
 
     def past_labels(self, lives: Sequence[Staged]) -> list[Array]:
-        "The life left of every life but the first, with the previous eight true labels as input in place of the index."
+        "The life left of every life but the first, with the previous eight true labels as the only input."
         training, *tests = lives
         net = self._trained(_nodes_of_past_labels(training), training.life_left)
         with inference():
@@ -205,10 +205,10 @@ class Shortcuts:
         held_out = np.sort(np.random.default_rng(self.seed).choice(rows, count, replace=False))
         kept = np.setdiff1d(rows, held_out)
 
-        nodes = _nodes_holding(life.index, life)
+        nodes = _causal_nodes(life.index, life.stage)
         training = life.part(kept)
         # A node's eight values are gathered before the split, so they are the same in training and in the test.
-        training_nodes = replace(_nodes_holding(training.index, training), x=nodes.x[kept])
+        training_nodes = replace(_causal_nodes(training.index, training.stage), x=nodes.x[kept])
         net = self._trained(training_nodes, training.life_left)
         with inference():
             return held_out, net.at(nodes, held_out)[:, 0]
